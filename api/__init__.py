@@ -1,0 +1,1 @@
+"""The REST service. Its routes are public; its Python names are internal."""

@@ -1,0 +1,1 @@
+"""Errors, targets, settings, and the trial and record types."""

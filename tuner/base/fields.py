@@ -1,0 +1,47 @@
+"""Validates users' JSON against a pydantic model, with one clear message on failure."""
+
+import numbers
+import reprlib
+from collections.abc import Mapping
+from typing import Annotated, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ValidationError
+from pydantic_core import ErrorDetails
+
+from tuner.base.errors import InputError, suggest
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+def _as_int(value: object) -> object:
+    """JSON has one kind of number, so 512.0 is 512. Fractions, text and booleans are not."""
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    return int(value) if isinstance(value, numbers.Integral) and type(value) is not bool else value
+
+
+WholeNumber = Annotated[int, BeforeValidator(_as_int)]
+
+
+def validate(model: type[Model], data: Mapping[str, object]) -> Model:
+    try:
+        return model.model_validate(dict(data))
+    except ValidationError as error:
+        raise InputError(_describe(model, error.errors())) from None
+
+
+def _describe(model: type[BaseModel], problems: list[ErrorDetails]) -> str:
+    for problem in problems:
+        # A misspelt field also leaves one missing; the misspelling is the cause.
+        if problem["type"] == "extra_forbidden":
+            field = str(problem["loc"][-1])
+            return f"unknown field {field!r}; {suggest(field, model.model_fields)}"
+    if missing := [str(p["loc"][-1]) for p in problems if p["type"] == "missing"]:
+        return f"missing field{'s' if len(missing) > 1 else ''}: {', '.join(missing)}"
+    # A union reports once per alternative; the deepest one got furthest.
+    field_problems = [p for p in problems if p["loc"][:1] == problems[0]["loc"][:1]]
+    problem = max(field_problems, key=lambda p: len(p["loc"]))
+    path = ".".join(str(part) for part in problem["loc"] if "[" not in str(part))
+    reason = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    reason = reason.replace("a valid integer", "a whole number")
+    return f"{path}: {reason[:1].lower()}{reason[1:]}, not {reprlib.repr(problem['input'])}"

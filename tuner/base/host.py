@@ -1,0 +1,66 @@
+"""What this machine is: its processor, usable cores and memory."""
+
+import math
+import os
+import platform
+import re
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+
+_CGROUP_ROOT = Path("/sys/fs/cgroup")
+
+
+@cache
+def _cpu_info() -> dict[str, str]:
+    first_processor = _read(Path("/proc/cpuinfo")).split("\n\n")[0]
+    pairs = (line.partition(":") for line in first_processor.splitlines())
+    return {key.strip(): value.strip() for key, _, value in pairs}
+
+
+def machine() -> str:
+    return {"amd64": "x86_64", "arm64": "aarch64"}.get(name := platform.machine().lower(), name)
+
+
+def cpu_features() -> frozenset[str]:
+    """Instruction set extensions, as Linux names them."""
+    info = _cpu_info()
+    return frozenset((info.get("flags") or info.get("Features") or "").split())
+
+
+def cpu_model() -> str:
+    """Includes family and model numbers, since hypervisors give many processors one name."""
+    info = _cpu_info()
+    name = re.sub(r"\(\w+\)|@.*|\b(cpu|processor)\b", " ", info.get("model name", "").lower())
+    numbers = (info.get(key, "") for key in ("cpu family", "model", "CPU implementer", "CPU part"))
+    return "-".join(re.findall(r"[a-z0-9]+", " ".join((name, *numbers)))) or "unknown"
+
+
+def usable_cores() -> int:
+    """The cores that both the affinity mask and the cgroup's quota allow."""
+    cores = len(os.sched_getaffinity(0))
+    version_1 = [_read(_CGROUP_ROOT / f"cpu/cpu.cfs_{part}_us") for part in ("quota", "period")]
+    for limit in (*_cgroup_values("cpu.max"), " ".join(version_1)):
+        if match := re.fullmatch(r"(\d+) (\d+)", limit):
+            cores = min(cores, math.ceil(int(match[1]) / int(match[2])))
+    return max(cores, 1)
+
+
+def memory_bytes() -> int:
+    physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    limits = (*_cgroup_values("memory.max"), _read(_CGROUP_ROOT / "memory/memory.limit_in_bytes"))
+    return min([physical, *(int(limit) for limit in limits if limit.isdigit())])
+
+
+def _cgroup_values(name: str) -> Iterator[str]:
+    """A version 2 setting of this process's group and of every group above it."""
+    own = re.search(r"^0::/(.*)$", _read(Path("/proc/self/cgroup")), re.MULTILINE)
+    group = Path(own[1] if own else "")
+    return (_read(_CGROUP_ROOT / folder / name) for folder in (group, *group.parents))
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text().strip()
+    except OSError:
+        return ""

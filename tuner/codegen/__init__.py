@@ -1,0 +1,1 @@
+"""Loop IR to C, and C to a shared library."""

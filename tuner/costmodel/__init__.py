@@ -1,0 +1,1 @@
+"""Predicts a candidate's time: an analytic estimate, corrected by XGBoost."""

@@ -1,0 +1,1 @@
+"""Index and value expressions, loop statements, and reasoning about them."""

@@ -1,0 +1,220 @@
+"""Loop IR: statements over flat buffers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from enum import StrEnum
+
+from tuner.base.dtypes import DType
+from tuner.ir import value as values
+from tuner.ir.index import Index
+from tuner.ir.value import Local, Op, Value
+
+
+@dataclass(frozen=True, slots=True)
+class Parallel:
+    dynamic: bool = False
+    """Threads take iterations as they become free, instead of equal shares."""
+
+
+@dataclass(frozen=True, slots=True)
+class Unroll:
+    factor: int
+
+
+@dataclass(frozen=True, slots=True)
+class Vectorize:
+    lanes: int
+    count: int
+    """Vectors per iteration. In a reduction each has its own accumulator."""
+
+
+LoopMark = Parallel | Unroll | Vectorize
+
+
+class Scope(StrEnum):
+    INPUT = "input"
+    OUTPUT = "output"
+    PREPARED = "prepared"
+    """Computed from constants once, when the module is created."""
+    SHARED = "shared"
+    THREAD = "thread"
+    REGISTER = "register"
+    """Small enough for the stack, and kept in variables where the accesses allow."""
+
+
+@dataclass(frozen=True, slots=True)
+class Buffer:
+    name: str
+    dtype: DType
+    size: int
+    scope: Scope
+
+    @property
+    def bytes(self) -> int:
+        return self.size * self.dtype.size
+
+
+@dataclass(frozen=True, slots=True)
+class For:
+    """Counts from zero while below `extent` and below every limit."""
+
+    var: str
+    extent: int
+    limits: tuple[Index, ...]
+    body: Stmt
+    mark: LoopMark | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Block:
+    body: tuple[Stmt, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class If:
+    condition: Value
+    then: Stmt
+    otherwise: Stmt = Block()
+
+
+@dataclass(frozen=True, slots=True)
+class Allocate:
+    buffer: Buffer
+    body: Stmt
+
+
+@dataclass(frozen=True, slots=True)
+class Store:
+    """Writes a scalar, or the first `active` lanes of a vector, `stride` apart."""
+
+    tensor: str
+    offset: Index
+    value: Value
+    combine: Op | None = None
+    stride: int = 1
+    active: int = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Declare:
+    """Brings variables into being for `body`."""
+
+    names: tuple[Local, ...]
+    body: Stmt
+
+
+@dataclass(frozen=True, slots=True)
+class Assign:
+    target: Local
+    value: Value
+
+
+@dataclass(frozen=True, slots=True)
+class Transpose:
+    """Defines `name` as a square block of vectors: `rows`, padded with zeros, transposed."""
+
+    name: str
+    rows: tuple[Value, ...]
+
+
+Stmt = For | Block | If | Allocate | Store | Declare | Assign | Transpose
+NOTHING = Block()
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One outermost loop nest. All threads finish it before any reads what it wrote."""
+
+    writes: Buffer
+    reads: tuple[Buffer, ...]
+    body: Stmt
+
+    @property
+    def parallel(self) -> bool:
+        return isinstance(self.body, For) and isinstance(self.body.mark, Parallel)
+
+
+@dataclass(frozen=True)
+class Kernel:
+    inputs: tuple[Buffer, ...]
+    outputs: tuple[Buffer, ...]
+    stages: tuple[Stage, ...]
+
+
+def block(statements: Iterable[Stmt]) -> Stmt:
+    flat: list[Stmt] = []
+    for statement in statements:
+        flat.extend(statement.body if isinstance(statement, Block) else (statement,))
+    return flat[0] if len(flat) == 1 else Block(tuple(flat))
+
+
+def map_children(statement: Stmt, change: Callable[[Stmt], Stmt]) -> Stmt:
+    match statement:
+        case Block(body):
+            return block(map(change, body))
+        case If(condition, then, otherwise):
+            return If(condition, change(then), change(otherwise))
+        case For() | Allocate() | Declare():
+            return replace(statement, body=change(statement.body))
+    return statement
+
+
+def children(statement: Stmt) -> tuple[Stmt, ...]:
+    match statement:
+        case Block(body):
+            return body
+        case If(_, then, otherwise):
+            return then, otherwise
+        case For() | Allocate() | Declare():
+            return (statement.body,)
+    return ()
+
+
+def walk(statement: Stmt) -> Iterator[Stmt]:
+    """Every statement, parents first, in program order."""
+    stack = [statement]
+    while stack:
+        node = stack.pop()
+        yield node
+        stack.extend(reversed(children(node)))
+
+
+def own_values(statement: Stmt) -> tuple[Value, ...]:
+    match statement:
+        case Store() | Assign():
+            return (statement.value,)
+        case If(condition):
+            return (condition,)
+        case Transpose(_, rows):
+            return rows
+    return ()
+
+
+def value_nodes(statement: Stmt) -> Iterator[Value]:
+    for inner in walk(statement):
+        for value in own_values(inner):
+            yield from values.walk(value)
+
+
+def map_own_values(statement: Stmt, change: Callable[[Value], Value]) -> Stmt:
+    match statement:
+        case Store() | Assign():
+            return replace(statement, value=change(statement.value))
+        case If(condition):
+            return replace(statement, condition=change(condition))
+        case Transpose(name, rows):
+            return Transpose(name, tuple(map(change, rows)))
+    return statement
+
+
+def substitute(statement: Stmt, indices: Mapping[str, Index]) -> Stmt:
+    if isinstance(statement, Store):
+        offset = statement.offset.substitute(indices)
+        return replace(statement, offset=offset, value=values.substitute(statement.value, indices))
+    if isinstance(statement, For):
+        limits = tuple(limit.substitute(indices) for limit in statement.limits)
+        statement = replace(statement, limits=limits)
+    statement = map_own_values(statement, lambda value: values.substitute(value, indices))
+    return map_children(statement, lambda child: substitute(child, indices))

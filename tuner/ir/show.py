@@ -1,0 +1,100 @@
+"""Loop IR as text, for people."""
+
+from collections.abc import Iterator
+from typing import assert_never
+
+from tuner.ir import loops as ir
+from tuner.ir import value as v
+from tuner.ir.value import Op
+
+_INFIX = {
+    **{Op.ADD: "+", Op.SUB: "-", Op.MUL: "*", Op.DIV: "/", Op.AND: "and", Op.OR: "or"},
+    **{Op.LT: "<", Op.LE: "<=", Op.EQ: "==", Op.NE: "!="},
+}
+
+
+def show_value(value: v.Value) -> str:
+    args = [show_value(child) for child in v.children(value)]
+    match value:
+        case v.Const(number):
+            return f"{number:g}"
+        case v.Load(tensor, subscripts):
+            return f"{tensor}[{', '.join(map(str, subscripts))}]"
+        case v.Holds(index):
+            return f"({index} >= 0)"
+        case v.FromIndex(index, dtype):
+            return f"{dtype}({index})"
+        case v.Call(op) if op in _INFIX:
+            return f"({f' {_INFIX[op]} '.join(args)})"
+        case v.Call(op):
+            return f"{value.dtype if op == Op.CAST else op}({', '.join(args)})"
+        case v.Local(name, element=element):
+            return name if element is None else f"{name}[{element}]"
+        case v.VectorLoad(tensor, offset, stride, active):
+            return f"{tensor}[{offset}{_lanes(active, stride)}]"
+        case v.Broadcast():
+            return f"x{value.lanes}({args[0]})"
+        case v.Pack():
+            return f"<{', '.join(args)}>"
+        case v.Horizontal(op):
+            return f"{op}_lanes({args[0]})"
+    assert_never(value)
+
+
+def show_mark(mark: ir.LoopMark) -> str:
+    match mark:
+        case ir.Parallel(dynamic):
+            return "parallel dynamic" if dynamic else "parallel"
+        case ir.Unroll(factor):
+            return f"unroll {factor}"
+        case ir.Vectorize(lanes, count):
+            return f"vectorize {count}x{lanes}"
+
+
+def show_kernel(kernel: ir.Kernel) -> str:
+    lines = []
+    for stage in kernel.stages:
+        lines.append(f"stage {_show_buffer(stage.writes)}:")
+        lines.extend(_indented(stage.body))
+    return "\n".join(lines)
+
+
+def _lanes(active: int, stride: int) -> str:
+    return f" :{active}" + (f" by {stride}" if stride != 1 else "")
+
+
+def _show_buffer(buffer: ir.Buffer) -> str:
+    return f"{buffer.name}: {buffer.scope} {buffer.dtype}[{buffer.size}]"
+
+
+def _indented(statement: ir.Stmt) -> Iterator[str]:
+    return (f"  {line}" for line in _lines(statement))
+
+
+def _lines(statement: ir.Stmt) -> Iterator[str]:
+    match statement:
+        case ir.Block(body):
+            for inner in body:
+                yield from _lines(inner)
+        case ir.For(var, extent, limits, body, mark):
+            end = f"min({extent}, {', '.join(map(str, limits))})" if limits else extent
+            yield f"for {var} < {end}:" + (f"  # {show_mark(mark)}" if mark else "")
+            yield from _indented(body)
+        case ir.If(condition, then, otherwise):
+            yield f"if {show_value(condition)}:"
+            yield from _indented(then)
+            if otherwise != ir.NOTHING:
+                yield "else:"
+                yield from _indented(otherwise)
+        case ir.Allocate(buffer, body):
+            yield f"allocate {_show_buffer(buffer)}"
+            yield from _lines(body)
+        case ir.Declare(_, body):
+            yield from _lines(body)
+        case ir.Store(tensor, offset, value, combine, stride, active):
+            lanes = _lanes(active, stride) if v.lanes_of(value) > 1 else ""
+            yield f"{tensor}[{offset}{lanes}] {combine or ''}= {show_value(value)}"
+        case ir.Assign(target, value):
+            yield f"{target.name} = {show_value(value)}"
+        case ir.Transpose(name, rows):
+            yield f"{name} = transpose({', '.join(map(show_value, rows))})"

@@ -1,0 +1,141 @@
+"""Simplifies indices, conditions and loops under known facts. Never touches float arithmetic."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import replace
+
+from tuner.ir import loops
+from tuner.ir.bounds import Facts, lowest_terms, negated
+from tuner.ir.index import ZERO, Atom, Div, Index, Mod, constant, linear
+from tuner.ir.loops import NOTHING, Allocate, For, If, Stmt, Store
+from tuner.ir.value import (
+    FALSE,
+    LAZY_OPS,
+    TRUE,
+    Call,
+    Const,
+    Holds,
+    Op,
+    Value,
+    all_of,
+    children,
+    implied,
+    map_indices,
+    reached_when,
+    rewrite,
+)
+
+
+def simplify_index(index: Index, facts: Facts) -> Index:
+    def simplify_atom(atom: Atom) -> Index | None:
+        if isinstance(atom, str):
+            low, high = facts.ranges[atom]
+            return constant(low) if low == high else None
+        quotient, remainder = _divide(simplify_index(atom.arg, facts), atom.by, facts)
+        return quotient if isinstance(atom, Div) else remainder
+
+    return _rejoin(index.map_atoms(simplify_atom))
+
+
+def _divide(arg: Index, by: int, facts: Facts) -> tuple[Index, Index]:
+    whole, rest = arg.split(by)
+    low, high = facts.bounds(rest)
+    if low // by == high // by:
+        return whole + low // by, rest - low // by * by
+    # In (g*a + b) // (g*c) with 0 <= b < g, the part b cannot carry.
+    for factor in sorted({math.gcd(c, by) for _, c in rest.terms} - {1}, reverse=True):
+        coarse, fine = rest.split(factor)
+        if facts.proves(fine) and facts.upper(fine) < factor:
+            quotient, remainder = _divide(coarse, by // factor, facts)
+            return whole + quotient, remainder * factor + fine
+    return arg // by, arg % by
+
+
+def _rejoin(index: Index) -> Index:
+    """`c*(a // c) + a % c` is `a`: a reshape, once flattened."""
+    for atom, scale in index.terms:
+        if isinstance(atom, Mod) and (pair := (Div(atom.arg, atom.by), scale * atom.by)) in index.terms:
+            return _rejoin(index - linear(((atom, scale), pair)) + atom.arg * scale)
+    return index
+
+
+def simplify_limits(
+    extent: int, limits: Iterable[Index], facts: Facts
+) -> tuple[int, tuple[Index, ...]]:
+    """The least of `extent` and the limits, with only those limits that can be the least."""
+    candidates = [simplify_index(limit, facts) for limit in limits]
+    extent = min([extent, *map(facts.upper, candidates)])
+    kept: list[Index] = []
+    for limit in candidates:
+        if not facts.proves(limit - extent) and not any(facts.proves(limit - k) for k in kept):
+            kept = [*(k for k in kept if not facts.proves(k - limit)), limit]
+    return extent, tuple(kept)
+
+
+def simplify_value(value: Value, facts: Facts) -> Value:
+    def rule(node: Value) -> Value | None:
+        match node:
+            case Holds(index):
+                index = lowest_terms(simplify_index(index, facts))
+                if facts.proves(index):
+                    return TRUE
+                return FALSE if facts.proves(negated(index)) else Holds(index)
+            case Call(Op.NOT, (inner,)):
+                inner = simplify_value(inner, facts)
+                if isinstance(inner, Const):
+                    return FALSE if inner.value else TRUE
+                return replace(node, args=(inner,))
+            case Call(op) if op in LAZY_OPS:
+                return _simplify_lazy(node, facts)
+        if children(node):
+            return None
+        return map_indices(node, lambda index: simplify_index(index, facts))
+
+    return rewrite(value, rule)
+
+
+def _simplify_lazy(node: Call, facts: Facts) -> Value:
+    condition = simplify_value(node.args[0], facts)
+    branches = dict(zip(reached_when(node), node.args[1:], strict=True))
+    if isinstance(condition, Const):
+        return simplify_value(branches.get(bool(condition.value), condition), facts)
+    # The branches are simplified without the condition: vector code may evaluate both.
+    rest = tuple(simplify_value(branch, facts) for branch in branches.values())
+    if node.op != Op.SELECT and isinstance(rest[0], Const):
+        return condition if bool(rest[0].value) == (node.op == Op.AND) else rest[0]
+    return replace(node, args=(condition, *rest))
+
+
+def simplify(statement: Stmt, facts: Facts) -> Stmt:
+    match statement:
+        case For():
+            return _simplify_loop(statement, facts)
+        case If(condition, then, otherwise):
+            condition = simplify_value(condition, facts)
+            if isinstance(condition, Const):
+                return simplify(then if condition.value else otherwise, facts)
+            then = simplify(then, facts.assume(*implied(condition)))
+            otherwise = simplify(otherwise, facts.assume(*implied(condition, False)))
+            return NOTHING if then == otherwise == NOTHING else If(condition, then, otherwise)
+        case Allocate(buffer, body):
+            body = simplify(body, facts)
+            return NOTHING if body == NOTHING else Allocate(buffer, body)
+        case Store():
+            offset = simplify_index(statement.offset, facts)
+            return replace(statement, offset=offset, value=simplify_value(statement.value, facts))
+    statement = loops.map_own_values(statement, lambda value: simplify_value(value, facts))
+    return loops.map_children(statement, lambda child: simplify(child, facts))
+
+
+def _simplify_loop(loop: For, facts: Facts) -> Stmt:
+    extent, limits = simplify_limits(loop.extent, loop.limits, facts)
+    if extent <= 0:
+        return NOTHING
+    if extent == 1 and limits:
+        entered = all_of([Holds(limit - 1) for limit in limits])
+        return simplify(If(entered, loops.substitute(loop.body, {loop.var: ZERO})), facts)
+    # With an extent of one the facts pin the variable, so it leaves the body.
+    body = simplify(loop.body, facts.within(loop.var, extent, limits))
+    if extent == 1 or body == NOTHING:
+        return body
+    return For(loop.var, extent, limits, body, loop.mark)

@@ -1,0 +1,256 @@
+"""Value expressions. Tensor expressions use the scalar nodes; loop IR adds the vector ones.
+
+Arithmetic is IEEE 754, and `min` and `max` propagate NaN, as in NumPy. A schedule may
+reassociate a reduction and fuse a multiply with an add; nothing else changes a result.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from enum import StrEnum
+
+from tuner.base.dtypes import DType
+from tuner.ir.bounds import negated
+from tuner.ir.index import Index
+
+
+class Op(StrEnum):
+    """The values are part of the task format."""
+
+    ADD = "add"
+    SUB = "sub"
+    MUL = "mul"
+    DIV = "div"
+    MOD = "mod"
+    POW = "pow"
+    NEG = "neg"
+    MIN = "min"
+    MAX = "max"
+    ABS = "abs"
+    SQRT = "sqrt"
+    FLOOR = "floor"
+    CEIL = "ceil"
+    EXP = "exp"
+    LOG = "log"
+    SIN = "sin"
+    COS = "cos"
+    TANH = "tanh"
+    ERF = "erf"
+    SIGMOID = "sigmoid"
+    GELU = "gelu"
+    SILU = "silu"
+    MISH = "mish"
+    LT = "lt"
+    LE = "le"
+    EQ = "eq"
+    NE = "ne"
+    AND = "and"
+    OR = "or"
+    NOT = "not"
+    SELECT = "select"
+    CAST = "cast"
+
+
+COMPARISONS = frozenset({Op.LT, Op.LE, Op.EQ, Op.NE})
+LAZY_OPS = frozenset({Op.SELECT, Op.AND, Op.OR})
+"""Their first argument decides whether the others are read at all."""
+IDENTITIES = {Op.ADD: 0.0, Op.MAX: -math.inf, Op.MIN: math.inf}
+
+
+@dataclass(frozen=True, slots=True)
+class Const:
+    value: float
+    dtype: DType
+
+
+@dataclass(frozen=True, slots=True)
+class Load:
+    tensor: str
+    subscripts: tuple[Index, ...]
+    dtype: DType
+    guarded: bool = False
+    """Set by lowering where only an enclosing condition keeps the access in bounds."""
+
+
+@dataclass(frozen=True, slots=True)
+class Holds:
+    """The condition `index >= 0`."""
+
+    index: Index
+    dtype: DType = DType.BOOL
+
+
+@dataclass(frozen=True, slots=True)
+class FromIndex:
+    index: Index
+    dtype: DType
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    op: Op
+    args: tuple[Value, ...]
+    dtype: DType
+    lanes: int = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Local:
+    """A C variable, or with `element` one row of a transposed block."""
+
+    name: str
+    dtype: DType
+    lanes: int = 1
+    element: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class VectorLoad:
+    """Reads `active` elements, `stride` apart. The lanes beyond them are zero."""
+
+    tensor: str
+    offset: Index
+    stride: int
+    active: int
+    dtype: DType
+    lanes: int
+
+
+@dataclass(frozen=True, slots=True)
+class Broadcast:
+    args: tuple[Value]
+    dtype: DType
+    lanes: int
+
+
+@dataclass(frozen=True, slots=True)
+class Pack:
+    """A vector from one scalar a lane. The lanes beyond them are zero."""
+
+    args: tuple[Value, ...]
+    dtype: DType
+    lanes: int
+
+
+@dataclass(frozen=True, slots=True)
+class Horizontal:
+    """A vector's lanes combined into one scalar."""
+
+    op: Op
+    args: tuple[Value]
+    dtype: DType
+
+
+Value = Const | Load | Holds | FromIndex | Call | Local | VectorLoad | Broadcast | Pack | Horizontal
+_PARENTS = (Call, Broadcast, Pack, Horizontal)
+
+TRUE = Const(1.0, DType.BOOL)
+FALSE = Const(0.0, DType.BOOL)
+
+
+def lanes_of(value: Value) -> int:
+    return value.lanes if isinstance(value, Call | Local | VectorLoad | Broadcast | Pack) else 1
+
+
+def call(op: Op, *args: Value) -> Call:
+    """Applies an operator whose result type follows from its arguments."""
+    dtype = DType.BOOL if op in COMPARISONS else args[-1].dtype
+    return Call(op, args, dtype, lanes_of(args[-1]))
+
+
+def cast(value: Value, dtype: DType) -> Value:
+    return value if value.dtype == dtype else Call(Op.CAST, (value,), dtype, lanes_of(value))
+
+
+def broadcast(value: Value, lanes: int) -> Value:
+    return value if lanes_of(value) == lanes else Broadcast((value,), value.dtype, lanes)
+
+
+def all_of(conditions: list[Value]) -> Value:
+    result: Value = conditions[0] if conditions else TRUE
+    for condition in conditions[1:]:
+        result = call(Op.AND, result, condition)
+    return result
+
+
+def children(value: Value) -> tuple[Value, ...]:
+    return value.args if isinstance(value, _PARENTS) else ()
+
+
+def walk(value: Value) -> Iterator[Value]:
+    """Every node, parents first, left to right."""
+    stack = [value]
+    while stack:
+        node = stack.pop()
+        yield node
+        stack.extend(reversed(children(node)))
+
+
+def loads(value: Value) -> list[Load]:
+    return [node for node in walk(value) if isinstance(node, Load)]
+
+
+def rewrite(value: Value, rule: Callable[[Value], Value | None]) -> Value:
+    """Replaces each outermost node for which `rule` returns one."""
+    if (new := rule(value)) is not None:
+        return new
+    if isinstance(value, Call):
+        args = tuple(rewrite(arg, rule) for arg in value.args)
+        return Call(value.op, args, value.dtype, value.lanes)
+    if isinstance(value, Pack):
+        return replace(value, args=tuple(rewrite(arg, rule) for arg in value.args))
+    if isinstance(value, Broadcast | Horizontal):
+        return replace(value, args=(rewrite(value.args[0], rule),))
+    return value
+
+
+def map_indices(value: Value, change: Callable[[Index], Index]) -> Value:
+    def rule(node: Value) -> Value | None:
+        match node:
+            case Load(tensor, subscripts, dtype, guarded):
+                return Load(tensor, tuple(map(change, subscripts)), dtype, guarded)
+            case Holds() | FromIndex():
+                return replace(node, index=change(node.index))
+            case VectorLoad():
+                return replace(node, offset=change(node.offset))
+        return None
+
+    return rewrite(value, rule)
+
+
+def substitute(value: Value, values: Mapping[str, Index]) -> Value:
+    return map_indices(value, lambda index: index.substitute(values))
+
+
+def indices(value: Value) -> Iterator[Index]:
+    for node in walk(value):
+        match node:
+            case Load():
+                yield from node.subscripts
+            case Holds() | FromIndex():
+                yield node.index
+            case VectorLoad():
+                yield node.offset
+
+
+def variables(value: Value) -> set[str]:
+    return {name for index in indices(value) for name in index.variables()}
+
+
+def implied(condition: Value, outcome: bool = True) -> list[Index]:
+    """Indices that are non-negative whenever the condition has the given outcome."""
+    match condition:
+        case Holds(index):
+            return [index if outcome else negated(index)]
+        case Call(Op.NOT, (inner,)):
+            return implied(inner, not outcome)
+        case Call(Op.AND | Op.OR as op, args) if outcome == (op == Op.AND):
+            return [fact for arg in args for fact in implied(arg, outcome)]
+    return []
+
+
+def reached_when(lazy: Call) -> tuple[bool, ...]:
+    """For each argument after the first, the first's outcome under which it is read."""
+    return (True, False) if lazy.op == Op.SELECT else (lazy.op == Op.AND,)

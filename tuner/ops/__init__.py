@@ -1,0 +1,1 @@
+"""Tensor expressions, their index notation, tasks and the operator catalogue."""

@@ -1,0 +1,40 @@
+"""The stated limits on a workload. All are checked before anything is allocated."""
+
+import math
+
+from tuner.base import host
+from tuner.base.errors import InputError
+from tuner.ops.program import Program, byte_size
+
+MAX_SOURCE_CHARACTERS = 16_384
+MAX_STATEMENTS = 64
+MAX_NESTING = 100
+MAX_DIVISION_NESTING = 4
+MAX_EXPRESSION_NODES = 2_000
+MAX_RANK = 8
+MAX_ELEMENTS = 2**31 - 1
+"""Per tensor and per reduction; also the largest constant in a subscript."""
+MAX_ITERATIONS = 2**44
+MAX_NAMED_OPERATORS = 256
+
+
+def check_size(program: Program) -> None:
+    for tensor in program.tensors():
+        if math.prod(tensor.shape) > MAX_ELEMENTS:
+            raise InputError(
+                f"{tensor.label} has shape {list(tensor.shape)}: "
+                f"a tensor is limited to {MAX_ELEMENTS:,} elements"
+            )
+    for statement in program.statements:
+        terms = math.prod(axis.extent for axis in statement.reduce_axes)
+        if terms > MAX_ELEMENTS or statement.iterations > MAX_ITERATIONS:
+            raise InputError(
+                f"{statement.label} takes {statement.iterations:,} iterations: the limit is "
+                f"{MAX_ITERATIONS:,} a statement and {MAX_ELEMENTS:,} an element"
+            )
+    needed, allowed = sum(map(byte_size, program.tensors())), host.memory_bytes() // 2
+    if needed > allowed:
+        raise InputError(
+            f"the tensors take {needed / 2**30:.1f} GiB: the limit is half of this machine's "
+            f"memory, {allowed / 2**30:.1f} GiB"
+        )

@@ -1,0 +1,178 @@
+"""Builds a program from index notation: resolves names, infers ranges and checks reads."""
+
+import ast
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from tuner.base.dtypes import DType
+from tuner.base.errors import InputError, suggest
+from tuner.ir.simplify import simplify_value
+from tuner.ir.value import cast, loads
+from tuner.ops.limits import MAX_RANK, check_size
+from tuner.ops.program import Axis, Input, Program, Statement, Tensor
+from tuner.ops.subscripts import find_stray_read
+from tuner.ops.syntax import Line, line_error, split_statements, subscripts_of
+from tuner.ops.translate import NAMED_NUMBERS, Translator
+
+DEFAULT_CONSTANTS = ("weight", "bias", "gamma", "beta")
+
+
+@dataclass(frozen=True)
+class Definition:
+    """An operator in index notation. Built-in operators are written this way too."""
+
+    source: str
+    shapes: Mapping[str, Sequence[int]]
+    ranges: Mapping[str, int] = field(default_factory=dict)
+    dtypes: Mapping[str, DType] = field(default_factory=dict)
+    outputs: Sequence[str] | None = None
+    dtype: DType = DType.FLOAT32
+    constant: Sequence[str] | None = None
+
+
+def build_program(definition: Definition) -> Program:
+    lines = split_statements(definition.source)
+    defined = {line.target for line in lines}
+    tensors: dict[str, Tensor] = {}
+    statements: list[Statement] = []
+    for line in lines:
+        if line.target in tensors:
+            raise line_error(line.number, f"{line.target} is already defined")
+        for label in _tensors_read(line, defined | set(definition.shapes)):
+            if label not in tensors:
+                name = f"in{len(tensors) - len(statements)}"
+                tensors[label] = _input(name, label, line, definition, defined)
+        statements.append(_statement(f"s{len(statements)}", line, definition, tensors))
+        tensors[line.target] = statements[-1]
+
+    inputs = tuple(tensor for tensor in tensors.values() if isinstance(tensor, Input))
+    _check_names("shapes", definition.shapes, tensors)
+    _check_names("dtypes", definition.dtypes, tensors)
+    _check_names("ranges", definition.ranges, {n for line in lines for n in _names(line)} - set(tensors))
+    _check_names("constant", definition.constant or (), [tensor.label for tensor in inputs])
+    _check_names("outputs", definition.outputs or (), defined)
+    read = {label for line in lines for label in _tensors_read(line, tensors)}
+    wanted = definition.outputs or [line.target for line in lines if line.target not in read]
+    outputs = tuple(statement.name for statement in statements if statement.label in wanted)
+    program = Program(inputs, _live(statements, outputs), outputs)
+    check_size(program)
+    return program
+
+
+def _check_names(where: str, given: Collection[str], known: Collection[str]) -> None:
+    for name in given:
+        if name not in known:
+            raise InputError(f"{where}: {name!r} is not among its choices; {suggest(name, known)}")
+
+
+def _live(statements: list[Statement], outputs: tuple[str, ...]) -> tuple[Statement, ...]:
+    needed = set(outputs)
+    for statement in reversed(statements):
+        if statement.name in needed:
+            needed |= {load.tensor for load in loads(statement.body)}
+    return tuple(statement for statement in statements if statement.name in needed)
+
+
+def _nodes(node: ast.AST, guarded: bool = False) -> Iterator[tuple[ast.AST, bool]]:
+    """Nodes in reading order, without function names, and whether each is under a condition."""
+    yield node, guarded
+    if isinstance(node, ast.Call):
+        guarded |= isinstance(node.func, ast.Name) and node.func.id == "where"
+    guarded |= isinstance(node, ast.IfExp)
+    for child in node.args if isinstance(node, ast.Call) else ast.iter_child_nodes(node):
+        yield from _nodes(child, guarded)
+
+
+def _names(line: Line) -> list[str]:
+    used = (node.id for node, _ in _nodes(line.expression) if isinstance(node, ast.Name))
+    return list(dict.fromkeys((*line.indices, *used)))
+
+
+def _tensors_read(line: Line, known: Collection[str]) -> list[str]:
+    labels = []
+    for node, _ in _nodes(line.expression):
+        match node:
+            case ast.Subscript(ast.Name(label)):
+                labels.append(label)
+            case ast.Name(label) if label in known:
+                labels.append(label)
+    return labels
+
+
+def _input(name: str, label: str, line: Line, definition: Definition, defined: set[str]) -> Input:
+    if label in defined:
+        raise line_error(line.number, f"{label} is read before it is defined")
+    if label not in definition.shapes:
+        hint = suggest(label, definition.shapes)
+        raise line_error(line.number, f"{label} has no entry in shapes; {hint}")
+    constant = DEFAULT_CONSTANTS if definition.constant is None else definition.constant
+    dtype = definition.dtypes.get(label, definition.dtype)
+    return Input(name, tuple(definition.shapes[label]), dtype, label in constant, label)
+
+
+def _statement(
+    name: str, line: Line, definition: Definition, tensors: Mapping[str, Tensor]
+) -> Statement:
+    if clash := set(line.indices) & {*tensors, line.target}:
+        raise line_error(line.number, f"{min(clash)} names both a tensor and an index")
+    others = {*tensors, *line.indices, *NAMED_NUMBERS}
+    reduced = [label for label in _names(line) if label not in others]
+    if reduced and line.combine is None:
+        raise line_error(
+            line.number,
+            f"{reduced[0]} appears on the right only: reduce over it with +=, max= or min=, "
+            "or if it is a tensor, give it an entry in shapes",
+        )
+    if max(len(line.indices), len(reduced)) > MAX_RANK:
+        raise line_error(line.number, f"more than {MAX_RANK} indices on a side")
+    names = {label: f"a{i}" for i, label in enumerate(line.indices)}
+    names |= {label: f"r{i}" for i, label in enumerate(reduced)}
+
+    read = [tensors[label].dtype for label in _tensors_read(line, tensors)]
+    declared = definition.dtypes.get(line.target)
+    widest = max([*read, *filter(None, [declared])], key=lambda d: d.size, default=definition.dtype)
+    body = Translator(line.number, tensors, names, widest).number(line.expression)
+
+    axes = [Axis(names[label], _extent(label, line, definition, tensors), label) for label in names]
+    rank = len(line.indices)
+    statement = Statement(
+        name, tuple(axes[:rank]), cast(body, declared or widest), line.combine, tuple(axes[rank:]), line.target
+    )
+    if fault := find_stray_read(statement, {tensor.name: tensor for tensor in tensors.values()}):
+        raise line_error(line.number, fault)
+    reduce_axes = tuple(axis for axis in statement.reduce_axes if axis.extent > 1)
+    return replace(
+        statement,
+        body=simplify_value(statement.body, statement.facts()),
+        reduce_axes=reduce_axes,
+        combine=line.combine if reduce_axes else None,
+    )
+
+
+def _extent(label: str, line: Line, definition: Definition, tensors: Mapping[str, Tensor]) -> int:
+    """What the user states comes first, then unguarded reads, then guarded ones."""
+    stated: dict[int, str] = {}
+    if (shape := definition.shapes.get(line.target)) is not None:
+        if len(shape) != len(line.indices):
+            raise line_error(
+                line.number,
+                f"{line.target} has {len(line.indices)} indices but its shape is {list(shape)}",
+            )
+        if label in line.indices:
+            stated[shape[line.indices.index(label)]] = line.target
+    if label in definition.ranges:
+        stated.setdefault(definition.ranges[label], "ranges")
+    read: tuple[dict[int, str], dict[int, str]] = ({}, {})
+    for node, guarded in _nodes(line.expression):
+        if isinstance(node, ast.Subscript) and isinstance(node.value, ast.Name):
+            tensor = tensors[node.value.id]
+            for subscript, extent in zip(subscripts_of(node), tensor.shape, strict=True):
+                if isinstance(subscript, ast.Name) and subscript.id == label:
+                    read[guarded].setdefault(extent, tensor.label)
+    extents = stated or read[False] or read[True]
+    if not extents:
+        raise line_error(line.number, f"the range of {label} is unknown; give it in ranges")
+    if len(extents) > 1:
+        sources = " but ".join(f"{extent} by {source}" for extent, source in extents.items())
+        raise line_error(line.number, f"the range of {label} is {sources}")
+    return next(iter(extents))

@@ -1,0 +1,125 @@
+"""Tensor expressions: a program is a list of statements, each defining one tensor.
+
+Names are canonical (`in0`, `s1`, `a0`, `r0`), so that schedules do not depend on what a user
+called things. Labels keep the user's words for everything that a person reads.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+from tuner.base.dtypes import DType
+from tuner.ir.bounds import Facts
+from tuner.ir.index import ZERO, Index, variable
+from tuner.ir.value import Load, Op, Value, loads
+
+
+@dataclass(frozen=True)
+class Axis:
+    name: str
+    extent: int
+    label: str = field(default="", compare=False)
+    bound: Index | None = None
+    """A tighter end that depends on other axes: the short last block of a split reduction."""
+
+    @property
+    def index(self) -> Index:
+        return variable(self.name) if self.extent > 1 else ZERO
+
+
+@dataclass(frozen=True)
+class Input:
+    name: str
+    shape: tuple[int, ...]
+    dtype: DType
+    constant: bool = False
+    label: str = field(default="", compare=False)
+
+
+@dataclass(frozen=True)
+class Statement:
+    """`name[axes] = body`, or with `combine`, the body reduced over `reduce_axes`."""
+
+    name: str
+    axes: tuple[Axis, ...]
+    body: Value
+    combine: Op | None = None
+    reduce_axes: tuple[Axis, ...] = ()
+    label: str = field(default="", compare=False)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(axis.extent for axis in self.axes)
+
+    @property
+    def dtype(self) -> DType:
+        return self.body.dtype
+
+    @property
+    def all_axes(self) -> tuple[Axis, ...]:
+        return self.axes + self.reduce_axes
+
+    @property
+    def iterations(self) -> int:
+        return math.prod(axis.extent for axis in self.all_axes)
+
+    def element(self) -> Load:
+        """The element that an instance of this statement defines."""
+        return Load(self.name, tuple(axis.index for axis in self.axes), self.dtype)
+
+    def reads(self, tensor: str) -> list[Load]:
+        return [load for load in loads(self.body) if load.tensor == tensor]
+
+    def facts(self) -> Facts:
+        facts = Facts()
+        for axis in self.all_axes:
+            facts = facts.within(axis.name, axis.extent, [axis.bound] if axis.bound else [])
+        return facts
+
+
+Tensor = Input | Statement
+
+
+@dataclass(frozen=True)
+class Program:
+    inputs: tuple[Input, ...]
+    statements: tuple[Statement, ...]
+    """Each reads only inputs and earlier statements."""
+    outputs: tuple[str, ...]
+
+    def tensors(self) -> Iterator[Tensor]:
+        yield from self.inputs
+        yield from self.statements
+
+    def tensor(self, name: str) -> Tensor:
+        return {tensor.name: tensor for tensor in self.tensors()}[name]
+
+    def statement(self, name: str) -> Statement:
+        return {statement.name: statement for statement in self.statements}[name]
+
+    def consumers(self, name: str) -> list[Statement]:
+        return [statement for statement in self.statements if statement.reads(name)]
+
+    def replacing(self, name: str, *statements: Statement) -> Program:
+        """The program with one statement replaced by any number of others."""
+        groups = (statements if old.name == name else (old,) for old in self.statements)
+        return replace(self, statements=tuple(new for group in groups for new in group))
+
+    def derived_from(self, fixed: frozenset[str]) -> frozenset[str]:
+        """The fixed inputs, and the intermediates that depend on nothing else."""
+        known = set(fixed)
+        for statement in self.statements:
+            sources = {load.tensor for load in loads(statement.body)}
+            if sources <= known and statement.name not in self.outputs:
+                known.add(statement.name)
+        return frozenset(known)
+
+    @property
+    def constant_inputs(self) -> frozenset[str]:
+        return frozenset(tensor.name for tensor in self.inputs if tensor.constant)
+
+
+def byte_size(tensor: Tensor) -> int:
+    return math.prod(tensor.shape) * tensor.dtype.size

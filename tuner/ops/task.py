@@ -1,0 +1,174 @@
+"""A task, the unit of tuning: a program in a versioned form that holds none of its labels."""
+
+import hashlib
+import json
+import math
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from tuner.base.dtypes import DType
+from tuner.base.errors import InputError
+from tuner.ir.index import Atom, Div, Index, Mod, linear
+from tuner.ir.value import Call, Const, FromIndex, Holds, Load, Op, Value, loads, walk
+from tuner.ops.program import Axis, Input, Program, Statement
+
+TASK_FORMAT = 1
+
+Json = Any
+_FREE_OPS = frozenset({Op.SELECT, Op.AND, Op.OR, Op.NOT, Op.CAST})
+
+
+@dataclass(frozen=True)
+class Task:
+    program: Program
+    op: str
+    label: str
+    """How a person would name it, such as `matmul m=512 k=512 n=512`. Not part of the key."""
+
+    @cached_property
+    def canonical(self) -> dict[str, Json]:
+        return encode_program(self.program)
+
+    @cached_property
+    def key(self) -> str:
+        return digest(self.canonical)
+
+    @cached_property
+    def main(self) -> Statement:
+        """The statement that does the most work."""
+        return max(self.program.statements, key=lambda s: (s.iterations, bool(s.combine)))
+
+    @cached_property
+    def family(self) -> str:
+        """Equal for tasks whose main statement differs only in sizes, strides and padding."""
+        main = self.main
+        ops = [n.op for n in walk(main.body) if isinstance(n, Call) and n.op not in _FREE_OPS]
+        ranks = [len(load.subscripts) for load in loads(main.body)]
+        return digest([main.name, len(main.axes), main.combine, ops, ranks, main.dtype])
+
+    @cached_property
+    def flops(self) -> int:
+        """Every arithmetic operator and function counts as one."""
+        return sum(
+            s.iterations
+            * sum([bool(s.combine), *(isinstance(n, Call) and n.op not in _FREE_OPS for n in walk(s.body))])
+            for s in self.program.statements
+        )
+
+    def distance(self, other: "Task") -> float:
+        """How unlike two tasks of one family are: their sizes' differences, in doublings."""
+        ours, theirs = ({a.name: a.extent for a in t.main.all_axes} for t in (self, other))
+        names = sorted({*ours, *theirs})
+        return sum(abs(math.log2(ours.get(name, 1) / theirs.get(name, 1))) for name in names)
+
+    def with_constants(self, names: Collection[str]) -> "Task":
+        inputs = tuple(replace(t, constant=t.constant or t.name in names) for t in self.program.inputs)
+        return replace(self, program=replace(self.program, inputs=inputs))
+
+
+def digest(data: Json) -> str:
+    text = json.dumps(data, sort_keys=True, separators=(",", ":"))
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+
+def encode_program(program: Program) -> dict[str, Json]:
+    return {
+        "format": TASK_FORMAT,
+        "inputs": [
+            {"name": t.name, "shape": list(t.shape), "dtype": t.dtype.value, "constant": t.constant}
+            for t in program.inputs
+        ],
+        "statements": [
+            {
+                "name": s.name,
+                "axes": [[axis.name, axis.extent] for axis in s.axes],
+                "combine": s.combine and s.combine.value,
+                "reduce_axes": [[axis.name, axis.extent] for axis in s.reduce_axes],
+                "body": _encode_value(s.body),
+            }
+            for s in program.statements
+        ],
+        "outputs": list(program.outputs),
+    }
+
+
+def decode_program(data: Json) -> Program:
+    """The program, labelled with its canonical names."""
+    try:
+        if data["format"] != TASK_FORMAT:
+            raise InputError(f"task format {data['format']!r} needs a newer Tensor Tuner")
+        inputs = tuple(
+            Input(t["name"], tuple(t["shape"]), DType(t["dtype"]), t["constant"], t["name"])
+            for t in data["inputs"]
+        )
+        statements = tuple(map(_decode_statement, data["statements"]))
+        if not statements:
+            raise ValueError("no statements")
+        return Program(inputs, statements, tuple(data["outputs"]))
+    except InputError:
+        raise
+    except (LookupError, TypeError, ValueError, OverflowError, RecursionError) as error:
+        raise InputError(f"the task is malformed ({error!r:.80})") from None
+
+
+def _decode_statement(data: Json) -> Statement:
+    axes, reduce_axes = (
+        tuple(Axis(str(name), int(extent), str(name)) for name, extent in data[part])
+        for part in ("axes", "reduce_axes")
+    )
+    if any(axis.extent < 1 for axis in axes + reduce_axes):
+        raise ValueError("an empty axis")
+    combine = Op(data["combine"]) if data["combine"] else None
+    body = _decode_value(data["body"])
+    return Statement(data["name"], axes, body, combine, reduce_axes, data["name"])
+
+
+def _encode_value(value: Value) -> Json:
+    dtype = value.dtype.value
+    match value:
+        case Const(number):
+            # As text, because JSON has no infinity.
+            return ["const", dtype, repr(number)]
+        case Load(tensor, subscripts):
+            return ["load", dtype, tensor, *map(_encode_index, subscripts)]
+        case Holds(index) | FromIndex(index):
+            return ["index", dtype, _encode_index(index)]
+        case Call(op, args):
+            return [op.value, dtype, *map(_encode_value, args)]
+    raise TypeError(f"{type(value).__name__} is not part of a tensor expression")
+
+
+def _decode_value(data: Json) -> Value:
+    kind, dtype, rest = data[0], DType(data[1]), data[2:]
+    match kind, rest:
+        case "const", [number]:
+            return Const(float(number), dtype)
+        case "load", [tensor, *subscripts]:
+            return Load(tensor, tuple(map(_decode_index, subscripts)), dtype)
+        case "index", [index]:
+            return (Holds if dtype == DType.BOOL else FromIndex)(_decode_index(index), dtype)
+    return Call(Op(kind), tuple(map(_decode_value, rest)), dtype)
+
+
+def _encode_index(index: Index) -> Json:
+    """A variable's name, or the constant followed by `[coefficient, atom]` pairs."""
+
+    def encode(atom: Atom) -> Json:
+        if isinstance(atom, str):
+            return atom
+        return ["div" if isinstance(atom, Div) else "mod", _encode_index(atom.arg), atom.by]
+
+    return index.as_variable() or [index.const, *([c, encode(atom)] for atom, c in index.terms)]
+
+
+def _decode_index(data: Json) -> Index:
+    def decode(atom: Json) -> Atom:
+        if isinstance(atom, str):
+            return atom
+        kind, arg, by = atom
+        return (Div if kind == "div" else Mod)(_decode_index(arg), int(by))
+
+    const, *terms = [0, [1, data]] if isinstance(data, str) else data
+    return linear(((decode(atom), int(c)) for c, atom in terms), int(const))

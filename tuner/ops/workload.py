@@ -1,0 +1,78 @@
+"""Turns a workload's JSON into tasks."""
+
+from collections.abc import Mapping
+
+from tuner.base.errors import InputError, suggest
+from tuner.base.fields import validate
+from tuner.ops.catalogue import OPERATORS, Expr, Operator
+from tuner.ops.limits import MAX_NAMED_OPERATORS
+from tuner.ops.notation import build_program
+from tuner.ops.task import Task
+
+_EXAMPLE = '{"op": "matmul", "m": 512, "k": 512, "n": 512}'
+_MAX_LABEL = 200
+
+
+def operator_task(spec: object) -> Task:
+    if _is_named_operators(spec):
+        raise InputError("named operators can only be tuned; give one operator here")
+    if not isinstance(spec, Mapping) or "op" not in spec:
+        raise InputError(f"a workload is an object with an 'op' field, such as {_EXAMPLE}")
+    op = spec["op"]
+    if not isinstance(op, str) or op not in OPERATORS:
+        raise InputError(f"op: unknown operator {op!r:.80}; {suggest(str(op), OPERATORS)}")
+    fields = {name: _tuples_as_lists(value) for name, value in spec.items() if name != "op"}
+    try:
+        operator = validate(OPERATORS[op], fields)
+        return Task(build_program(operator.definition()), op, _label(op, operator))
+    except InputError as error:
+        raise InputError(f"{op}: {error}") from None
+
+
+def workload_tasks(spec: object) -> dict[str, Task]:
+    """The tasks by name. A lone operator is named by its label."""
+    if not isinstance(spec, Mapping) or not _is_named_operators(spec):
+        task = operator_task(spec)
+        return {task.label: task}
+    if len(spec) > MAX_NAMED_OPERATORS:
+        raise InputError(f"{len(spec)} named operators: the limit is {MAX_NAMED_OPERATORS}")
+    tasks = {}
+    for name, operator in spec.items():
+        if not isinstance(name, str) or not name.isprintable() or len(name) > _MAX_LABEL:
+            raise InputError(f"{name!r:.80}: a name is at most {_MAX_LABEL} printable characters")
+        try:
+            tasks[name] = operator_task(operator)
+        except InputError as error:
+            raise InputError(f"{name}: {error}") from None
+    return tasks
+
+
+def _is_named_operators(spec: object) -> bool:
+    if not isinstance(spec, Mapping) or isinstance(spec.get("op"), str):
+        return False
+    return bool(spec) and all(isinstance(value, Mapping) for value in spec.values())
+
+
+def _tuples_as_lists(value: object) -> object:
+    """Python callers pass shapes as `array.shape`."""
+    if isinstance(value, Mapping):
+        return {k: list(v) if isinstance(v, tuple) else v for k, v in value.items()}
+    return list(value) if isinstance(value, tuple) else value
+
+
+def _label(op: str, operator: Operator) -> str:
+    if isinstance(operator, Expr):
+        words = [f"{name}={'x'.join(map(str, shape))}" for name, shape in operator.shapes.items()]
+        lines = (line.partition("#")[0].split() for line in operator.source.splitlines())
+        words.append("; ".join(" ".join(line) for line in lines if line))
+    else:
+        fields = operator.model_dump(exclude_defaults=True)
+        words = [f"{name}={_show_field(value)}" for name, value in fields.items()]
+    label = " ".join((op, *words))
+    return label if len(label) <= _MAX_LABEL else label[: _MAX_LABEL - 3] + "..."
+
+
+def _show_field(value: object) -> str:
+    if isinstance(value, list):
+        return ",".join(map(str, value))
+    return str(value).lower()

@@ -1,0 +1,1 @@
+"""Loads and runs a compiled module. Needs NumPy alone."""

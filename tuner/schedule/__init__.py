@@ -1,0 +1,1 @@
+"""The schedule tree, the steps that transform it, and their stored form."""

@@ -1,0 +1,1 @@
+"""Derives a task's space of schedules and explores it."""

@@ -1,0 +1,1 @@
+"""Celery tasks that advance tuning jobs. Internal."""

@@ -54,7 +54,10 @@ def _divide(arg: Index, by: int, facts: Facts) -> tuple[Index, Index]:
 def _rejoin(index: Index) -> Index:
     """`c*(a // c) + a % c` is `a`: a reshape, once flattened."""
     for atom, scale in index.terms:
-        if isinstance(atom, Mod) and (pair := (Div(atom.arg, atom.by), scale * atom.by)) in index.terms:
+        if (
+            isinstance(atom, Mod)
+            and (pair := (Div(atom.arg, atom.by), scale * atom.by)) in index.terms
+        ):
             return _rejoin(index - linear(((atom, scale), pair)) + atom.arg * scale)
     return index
 

@@ -48,7 +48,9 @@ def build_program(definition: Definition) -> Program:
     inputs = tuple(tensor for tensor in tensors.values() if isinstance(tensor, Input))
     _check_names("shapes", definition.shapes, tensors)
     _check_names("dtypes", definition.dtypes, tensors)
-    _check_names("ranges", definition.ranges, {n for line in lines for n in _names(line)} - set(tensors))
+    _check_names(
+        "ranges", definition.ranges, {n for line in lines for n in _names(line)} - set(tensors)
+    )
     _check_names("constant", definition.constant or (), [tensor.label for tensor in inputs])
     _check_names("outputs", definition.outputs or (), defined)
     read = {label for line in lines for label in _tensors_read(line, tensors)}
@@ -136,7 +138,12 @@ def _statement(
     axes = [Axis(names[label], _extent(label, line, definition, tensors), label) for label in names]
     rank = len(line.indices)
     statement = Statement(
-        name, tuple(axes[:rank]), cast(body, declared or widest), line.combine, tuple(axes[rank:]), line.target
+        name,
+        tuple(axes[:rank]),
+        cast(body, declared or widest),
+        line.combine,
+        tuple(axes[rank:]),
+        line.target,
     )
     if fault := find_stray_read(statement, {tensor.name: tensor for tensor in tensors.values()}):
         raise line_error(line.number, fault)

@@ -76,7 +76,9 @@ def _reads(value: Value, path: _Path) -> Iterator[tuple[Load, _Path]]:
             yield from _reads(child, path)
 
 
-def _try_every_point(statement: Statement, subscript: Index, extent: int, path: _Path) -> str | None:
+def _try_every_point(
+    statement: Statement, subscript: Index, extent: int, path: _Path
+) -> str | None:
     path = tuple(step for step in path if variables(step[0]) & subscript.variables())
     names = subscript.variables().union(*(variables(condition) for condition, _ in path))
     axes = [axis for axis in statement.all_axes if axis.name in names]

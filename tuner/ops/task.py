@@ -53,7 +53,12 @@ class Task:
         """Every arithmetic operator and function counts as one."""
         return sum(
             s.iterations
-            * sum([bool(s.combine), *(isinstance(n, Call) and n.op not in _FREE_OPS for n in walk(s.body))])
+            * sum(
+                [
+                    bool(s.combine),
+                    *(isinstance(n, Call) and n.op not in _FREE_OPS for n in walk(s.body)),
+                ]
+            )
             for s in self.program.statements
         )
 
@@ -64,7 +69,9 @@ class Task:
         return sum(abs(math.log2(ours.get(name, 1) / theirs.get(name, 1))) for name in names)
 
     def with_constants(self, names: Collection[str]) -> "Task":
-        inputs = tuple(replace(t, constant=t.constant or t.name in names) for t in self.program.inputs)
+        inputs = tuple(
+            replace(t, constant=t.constant or t.name in names) for t in self.program.inputs
+        )
         return replace(self, program=replace(self.program, inputs=inputs))
 
 

@@ -86,7 +86,9 @@ class Translator:
                 return self._load(name, subscripts_of(node))
             case ast.UnaryOp(ast.USub(), operand):
                 value = self.number(operand)
-                return self._const(-value.value) if isinstance(value, Const) else call(Op.NEG, value)
+                return (
+                    self._const(-value.value) if isinstance(value, Const) else call(Op.NEG, value)
+                )
             case ast.UnaryOp(ast.UAdd(), operand):
                 return self.number(operand)
             case ast.UnaryOp(ast.Not(), operand):
@@ -98,7 +100,9 @@ class Translator:
             case ast.BinOp(left, op, right) if type(op) in _ARITHMETIC:
                 return call(_ARITHMETIC[type(op)], self.number(left), self.number(right))
             case ast.BoolOp(op, operands):
-                return _fold(Op.AND if isinstance(op, ast.And) else Op.OR, [*map(self._condition, operands)])
+                return _fold(
+                    Op.AND if isinstance(op, ast.And) else Op.OR, [*map(self._condition, operands)]
+                )
             case ast.Compare(left, ops, rest) if all(type(op) in _COMPARISONS for op in ops):
                 return _fold(Op.AND, [*map(self._compare, [left, *rest], ops, rest)])
             case ast.IfExp(test, then, otherwise):
@@ -164,7 +168,10 @@ class Translator:
     def _index(self, node: ast.expr) -> Index | None:
         """The expression as an index, if it is one whose constants are small enough."""
         index = self._unchecked_index(node)
-        if index is None or max(map(abs, [index.const, *dict(index.terms).values()])) > MAX_ELEMENTS:
+        if (
+            index is None
+            or max(map(abs, [index.const, *dict(index.terms).values()])) > MAX_ELEMENTS
+        ):
             return None
         if _division_depth(index) > MAX_DIVISION_NESTING:
             raise self._error(f"// and % nest more than {MAX_DIVISION_NESTING} deep")

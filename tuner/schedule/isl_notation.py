@@ -1,0 +1,126 @@
+"""Prints a schedule tree in isl's notation, which `isl.Schedule` reads back.
+
+An instance of a statement that an extension adds is named by the outer loops' values and
+then its own axes, since it may be computed in several of their iterations.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from tuner.ir.index import ZERO, Div, Index, Mod, variable
+from tuner.ir.show import show_mark
+from tuner.ops.program import Statement
+from tuner.schedule.regions import Place
+from tuner.schedule.tree import Band, Domain, Extension, Filter, Leaf, Mark, Node, nest_of
+
+
+@dataclass(frozen=True)
+class _Position:
+    statement: Statement
+    place: Place
+    outer: tuple[str, ...] = ()
+    """The loops outside the statement's own."""
+    own: tuple[tuple[str, Index], ...] = ()
+    """Its own loops so far, each with its value at an instance."""
+
+    @property
+    def prefix(self) -> tuple[str, ...]:
+        return (*self.outer, *(name for name, _ in self.own))
+
+    @property
+    def instance(self) -> str:
+        axes = (axis.name for axis in self.statement.all_axes)
+        return f"{self.statement.name}[{', '.join((*self.outer, *axes))}]"
+
+
+def show_tree(tree: Domain) -> str:
+    names = {axis.name for s in tree.program.statements for axis in s.all_axes}
+    place = Place.root(tree.program, names)
+    roots = [_Position(tree.program.statement(f.statement), place) for f in tree.child.children]
+    lines = [f'domain: "{{ {"; ".join(map(_instances, roots))} }}"', "child:"]
+    return "\n".join([*lines, *_indented(_sequence(tree.child.children, roots))])
+
+
+def _text(index: Index) -> str:
+    def division(atom: Div | Mod) -> str:
+        arg = _text(atom.arg)
+        return f"floor(({arg})/{atom.by})" if isinstance(atom, Div) else f"(({arg}) mod {atom.by})"
+
+    return index.render(division)
+
+
+def _instances(position: _Position) -> str:
+    statement, facts = position.statement, position.place.facts
+    constraints = []
+    for name in position.outer:
+        low, high = facts.ranges.get(name, (0, 0))
+        constraints.append(f"{low} <= {name} <= {high}")
+    constraints += [f"{_text(fact)} >= 0" for fact in facts.nonnegative]
+    for axis in statement.all_axes:
+        span = position.place.spans[statement.name][axis.name]
+        end, *ends = (*span.ends, *filter(None, [axis.bound]))
+        constraints.append(f"{_text(span.start)} <= {axis.name} < {_text(end)}")
+        constraints += [f"{axis.name} < {_text(other)}" for other in ends]
+    return position.instance + (f" : {' and '.join(constraints)}" if constraints else "")
+
+
+def _indented(lines: Iterator[str]) -> Iterator[str]:
+    return (f"  {line}" for line in lines)
+
+
+def _child(node: Node, position: _Position) -> Iterator[str]:
+    if not isinstance(node, Leaf):
+        yield "child:"
+        yield from _indented(_node(node, position))
+
+
+def _sequence(filters: tuple[Filter, ...], positions: list[_Position]) -> Iterator[str]:
+    yield "sequence:"
+    for node, position in zip(filters, positions, strict=True):
+        yield f'- filter: "{{ {position.instance} }}"'
+        yield from _indented(_child(node.child, position))
+
+
+def _node(node: Node, position: _Position) -> Iterator[str]:
+    match node:
+        case Mark(mark, band):
+            yield f'mark: "{show_mark(mark)}"'
+            yield "child:"
+            yield from _indented(_band(band, position))
+        case Band():
+            yield from _band(node, position)
+        case Extension(sequence):
+            host, program = position.statement.name, position.place.program
+            below = {nest.statement for f in sequence.children for nest in nest_of(f).walk()}
+            place = position.place.narrow(host, below - {host})
+            added = [
+                _Position(program.statement(producer.statement), place, position.prefix)
+                for producer in sequence.children[:-1]
+            ]
+            maps = (f"[{', '.join(position.prefix)}] -> {_instances(p)}" for p in added)
+            yield f'extension: "{{ {"; ".join(maps)} }}"'
+            yield "child:"
+            yield from _indented(
+                _sequence(sequence.children, [*added, replace(position, place=place)])
+            )
+
+
+def _band(band: Band, position: _Position) -> Iterator[str]:
+    statement, members = position.statement, []
+    spatial = {axis.name for axis in statement.axes}
+    for loop in band.loops:
+        start = position.place.spans[statement.name][loop.axis].start
+        counter, place = position.place.enter(statement, loop)
+        value = (variable(loop.axis) - start.substitute(dict(position.own))) // loop.step
+        own = (*position.own, (counter.name, value)) if counter.name else position.own
+        if counter.name:
+            members.append((value, loop.axis in spatial))
+        position = replace(position, place=place, own=own)
+    if not members:
+        members.append((ZERO, True))
+        position = replace(position, own=(*position.own, (f"Once{len(position.prefix)}", ZERO)))
+    maps = (f"{{ {position.instance} -> [({_text(value)})] }}" for value, _ in members)
+    yield f'schedule: "[{", ".join(maps)}]"'
+    yield "permutable: 1"
+    yield f"coincident: [{', '.join(str(int(independent)) for _, independent in members)}]"
+    yield from _child(band.child, position)

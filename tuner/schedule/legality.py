@@ -1,0 +1,93 @@
+"""What every schedule tree must satisfy. Each loop step runs these checks on its result.
+
+A statement writes each element from one spatial point and never reads another point of its
+own, so its loops may run in any order. What is left to check is here.
+"""
+
+import math
+
+from tuner.base.errors import ScheduleError
+from tuner.ir.loops import Parallel, Unroll, Vectorize
+from tuner.ir.value import loads
+from tuner.ops.program import Program
+from tuner.schedule.tree import Level, Nest
+
+MAX_COPIES = 1024
+"""How often unrolling and vectorising may repeat one statement."""
+
+
+def check(program: Program, nests: tuple[Nest, ...]) -> None:
+    computed = {tensor.name for tensor in program.inputs}
+    for root in nests:
+        _check_reads_before_writes(program, root, computed)
+        _check_code_growth(root, 1)
+        computed.add(root.statement)
+        for nest in root.walk():
+            _check_tile_order(nest)
+            _check_write_races(program, nest, is_root=nest is root)
+            _check_vector_bodies(nest)
+    if missing := set(program.outputs) - computed:
+        raise ScheduleError(f"{min(missing)} is an output, so it must be computed whole")
+
+
+def _check_reads_before_writes(program: Program, nest: Nest, outer: set[str]) -> None:
+    computed = set(outer)
+    for level in nest.levels:
+        for producer in level.producers:
+            _check_reads_before_writes(program, producer, computed)
+            computed.add(producer.statement)
+    if (
+        missing := {load.tensor for load in loads(program.statement(nest.statement).body)}
+        - computed
+    ):
+        raise ScheduleError(f"{nest.statement} would read {min(missing)} where it is not computed")
+
+
+def _check_tile_order(nest: Nest) -> None:
+    entered: dict[str, int] = {}
+    for loop in (level.loop for level in nest.levels):
+        if loop.level != entered.get(loop.axis, 0):
+            raise ScheduleError(f"{loop.name} of {nest.statement} is outside its own tile loop")
+        entered[loop.axis] = loop.level + 1
+
+
+def _check_write_races(program: Program, nest: Nest, is_root: bool) -> None:
+    shared = [level for level in nest.levels if isinstance(level.mark, Parallel)]
+    if not shared:
+        return
+    if not is_root or tuple(shared) != nest.levels[: len(shared)]:
+        raise ScheduleError(f"only the outermost loops can be parallel, in {nest.statement}")
+    spatial = {axis.name for axis in program.statement(nest.statement).axes}
+    for loop in (level.loop for level in shared):
+        if loop.axis not in spatial:
+            raise ScheduleError(f"threads would race on the reduction over {loop.name}")
+        if loop.level:
+            raise ScheduleError(f"{loop.name} is an inner tile loop, so it cannot be parallel")
+    if any(level.producers for level in shared[:-1]):
+        raise ScheduleError(f"nothing can run between the parallel loops of {nest.statement}")
+
+
+def _check_vector_bodies(nest: Nest) -> None:
+    for position, level in enumerate(nest.levels):
+        if isinstance(level.mark, Vectorize):
+            inner = nest.levels[position + 1 :]
+            if level.loop.step != 1:
+                raise ScheduleError(f"{level.loop.name} is a tile loop, so it cannot be a vector")
+            if level.producers or any(i.producers or not isinstance(i.mark, Unroll) for i in inner):
+                raise ScheduleError(f"only unrolled loops can be inside vector {level.loop.name}")
+
+
+def _check_code_growth(nest: Nest, outer_copies: int) -> None:
+    for position, level in enumerate(nest.levels, 1):
+        copies = outer_copies * math.prod(map(_copies, nest.levels[:position]))
+        if copies > MAX_COPIES:
+            raise ScheduleError(f"{nest.statement} would be repeated over {MAX_COPIES} times")
+        for producer in level.producers:
+            _check_code_growth(producer, copies)
+
+
+def _copies(level: Level) -> int:
+    match level.mark:
+        case Unroll(copies) | Vectorize(_, copies):
+            return copies
+    return 1

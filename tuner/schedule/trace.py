@@ -1,0 +1,72 @@
+"""A schedule as its steps: what logs store, and what compiling replays."""
+
+import inspect
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+from typing import Any, Concatenate, ParamSpec
+
+from pydantic import TypeAdapter, ValidationError
+
+from tuner.base.errors import ScheduleError
+from tuner.ops.program import Program
+from tuner.schedule import loop_steps, program_steps
+from tuner.schedule.tree import Domain, unscheduled
+
+Arguments = ParamSpec("Arguments")
+Step = Sequence[Any]
+"""A step's name, then its arguments. Both are part of the log format."""
+
+STEPS: dict[str, Callable[..., Domain]] = {
+    "inline": program_steps.inline,
+    "fuse": program_steps.fuse,
+    "stage_read": program_steps.stage_read,
+    "stage_write": program_steps.stage_write,
+    "split_reduction": program_steps.split_reduction,
+    "reorder_storage": program_steps.reorder_storage,
+    "tile": loop_steps.tile,
+    "reorder": loop_steps.reorder,
+    "compute_at": loop_steps.compute_at,
+    "parallel": loop_steps.parallel,
+    "unroll": loop_steps.unroll,
+    "vectorize": loop_steps.vectorize,
+}
+
+
+class Trace:
+    """A tree under construction, and the steps that led to it."""
+
+    def __init__(self, tree: Domain, steps: Iterable[Step] = ()) -> None:
+        self.tree = tree
+        self.steps = list(steps)
+
+    @property
+    def program(self) -> Program:
+        return self.tree.program
+
+    def apply(
+        self,
+        step: Callable[Concatenate[Domain, Arguments], Domain],
+        *args: Arguments.args,
+        **kwargs: Arguments.kwargs,
+    ) -> None:
+        self.tree = step(self.tree, *args, **kwargs)
+        self.steps.append((step.__name__, *args, *kwargs.values()))
+
+
+def replay(program: Program, steps: Iterable[Step]) -> Domain:
+    tree = unscheduled(program)
+    for number, step in enumerate(steps, 1):
+        try:
+            if not step or not isinstance(step[0], str) or step[0] not in STEPS:
+                raise ScheduleError("no such step")
+            tree = STEPS[step[0]](tree, *_argument_reader(step[0]).validate_python(step[1:]))
+        except (ScheduleError, ValidationError) as error:
+            reason = error if isinstance(error, ScheduleError) else "wrong arguments"
+            raise ScheduleError(f"step {number}, {list(step)!r:.100}: {reason}") from None
+    return tree
+
+
+@cache
+def _argument_reader(name: str) -> TypeAdapter[Any]:
+    _, *parameters = inspect.signature(STEPS[name]).parameters.values()
+    return TypeAdapter(tuple.__class_getitem__(tuple(p.annotation for p in parameters)))

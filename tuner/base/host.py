@@ -4,7 +4,7 @@ import math
 import os
 import platform
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
 
@@ -26,6 +26,12 @@ def cpu_features() -> frozenset[str]:
     """Instruction set extensions, as Linux names them."""
     info = _cpu_info()
     return frozenset((info.get("flags") or info.get("Features") or "").split())
+
+
+def missing_features(needed_machine: str, features: Iterable[str]) -> list[str]:
+    if machine() != needed_machine:
+        return [needed_machine]
+    return sorted(set(features) - cpu_features())
 
 
 def cpu_model() -> str:

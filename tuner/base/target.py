@@ -25,9 +25,7 @@ class Architecture:
 
     def missing_features(self) -> list[str]:
         """What this machine lacks to run code built for the architecture."""
-        if host.machine() != self.machine:
-            return [self.machine]
-        return sorted(self.features - host.cpu_features())
+        return host.missing_features(self.machine, self.features)
 
 
 _V2 = frozenset({"ssse3", "sse4_1", "sse4_2", "popcnt"})

@@ -1,0 +1,207 @@
+"""The types and inline functions that a kernel uses, each written out on first use.
+
+They rest on GNU vector extensions: including `immintrin.h` would triple the time to compile.
+"""
+
+import re
+import textwrap
+from dataclasses import dataclass
+from string import Template
+
+from tuner.base.dtypes import DType
+from tuner.base.target import Architecture
+from tuner.codegen import c_math
+
+_PRELUDE = """\
+#include <stdint.h>
+
+#define TT_INLINE static inline __attribute__((always_inline))
+#ifdef __clang__
+#define TT_SHUFFLE(I, a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+#define TT_SHUFFLE(I, a, b, ...) __builtin_shuffle(a, b, (I){__VA_ARGS__})
+#endif
+
+typedef float f32;
+typedef double f64;
+
+TT_INLINE int64_t tt_least(int64_t a, int64_t b) { return a < b ? a : b; }
+TT_INLINE int64_t tt_div(int64_t a, int64_t b) { return a >= 0 ? a / b : ~(~a / b); }
+TT_INLINE int64_t tt_mod(int64_t a, int64_t b) { return a - b * tt_div(a, b); }"""
+
+_SHORT_NAMES = {DType.FLOAT32: "f32", DType.FLOAT64: "f64"}
+_X86_INSTRUCTIONS = {"above": "vmaxps", "below": "vminps", "scale": "vscalefps"}
+_LANE_COMBINERS = {"add": "a + b", "max": "tt_max_$T(a, b)", "min": "tt_min_$T(a, b)"}
+_LOAD_EVEN = """\
+int span = 2 * n - 1;
+$T low = span < $N ? tt_load_first_$T(p, span) : tt_load_$T(p);
+$T high = span > $N ? tt_load_first_$T(p + $N, span - $N) : low;
+"""
+
+
+@dataclass(frozen=True)
+class CType:
+    dtype: DType
+    lanes: int = 1
+
+    @property
+    def name(self) -> str:
+        if self.dtype == DType.BOOL:
+            return f"i32x{self.lanes}" if self.lanes > 1 else "int"
+        return _SHORT_NAMES[self.dtype] + (f"x{self.lanes}" if self.lanes > 1 else "")
+
+    @property
+    def mask(self) -> str:
+        """The type of a comparison between two such values."""
+        return f"i{8 * self.dtype.size}x{self.lanes}" if self.lanes > 1 else "int"
+
+    @property
+    def bytes(self) -> int:
+        return self.dtype.size * self.lanes
+
+
+class Helpers:
+    def __init__(self, arch: Architecture) -> None:
+        self._arch = arch
+        self._definitions = {"": _PRELUDE}
+
+    def source(self) -> str:
+        return "\n\n".join(self._definitions.values())
+
+    def type(self, ctype: CType) -> str:
+        if ctype.lanes > 1 and ctype.name not in self._definitions:
+            size = 4 if ctype.dtype == DType.BOOL else ctype.dtype.size
+            vector, mask = f"vector_size({size * ctype.lanes})", f"i{8 * size}x{ctype.lanes}"
+            self._definitions[mask] = f"typedef int{8 * size}_t {mask} __attribute__(({vector}));"
+            if ctype.dtype != DType.BOOL:
+                scalar, name = _SHORT_NAMES[ctype.dtype], ctype.name
+                self._definitions[name] = (
+                    f"typedef {scalar} {name} __attribute__(({vector}));\n"
+                    f"typedef {scalar} {name}u __attribute__(({vector}, aligned({size})));"
+                )
+        return ctype.name
+
+    def function(self, kind: str, ctype: CType) -> str:
+        name = f"tt_{kind}_{self.type(ctype)}"
+        if name not in self._definitions:
+            result, parameters, body = self._template(kind, ctype)
+            scalar = CType(ctype.dtype)
+            for needed, suffix in re.findall(r"tt_(\w+)_\$([TS])", body):
+                self.function(needed, ctype if suffix == "T" else scalar)
+            lines = textwrap.indent(textwrap.dedent(body).strip("\n"), "  ")
+            text = Template(f"TT_INLINE {result} {name}({parameters}) {{\n{lines}\n}}")
+            suffix = "f" if ctype.dtype == DType.FLOAT32 else ""
+            self._definitions[name] = text.substitute(
+                T=ctype.name, S=scalar.name, I=ctype.mask, N=ctype.lanes, F=suffix
+            )
+        return name
+
+    def _template(self, kind: str, ctype: CType) -> tuple[str, str, str]:
+        """A function's result type, parameters and body."""
+        lanes = ctype.lanes
+        match kind:
+            case "splat":
+                copies = ", ".join("a" * lanes)
+                return "$T", "$S a", f"return ($T){{{copies}}};" if lanes > 1 else "return a;"
+            case "blend":
+                choice = "($T)((m & ($I)a) | (~m & ($I)b))" if lanes > 1 else "m ? a : b"
+                return "$T", "$I m, $T a, $T b", f"return {choice};"
+            case "load":
+                return "$T", "const $S *p", "return *(const ${T}u *)p;"
+            case "store":
+                return "void", "$S *p, $T a", "*(${T}u *)p = a;"
+            case "load_first":
+                return "$T", "const $S *p, int n", self._load_first(ctype)
+            case "store_first":
+                return "void", "$S *p, $T a, int n", self._store_first(ctype)
+            case "load_even":
+                evens = _shuffle("low", "high", list(range(0, 2 * lanes, 2)))
+                return "$T", "const $S *p, int n", _LOAD_EVEN + f"return {evens};"
+            case "gather":
+                reads = ", ".join(f"{lane} < n ? p[{lane}*stride] : 0" for lane in range(lanes))
+                return "$T", "const $S *p, int64_t stride, int n", f"return ($T){{{reads}}};"
+            case "scatter":
+                writes = (f"if ({i} < n) p[{i}*stride] = a[{i}];" for i in range(lanes))
+                return "void", "$S *p, $T a, int64_t stride, int n", "\n".join(writes)
+            case "transpose":
+                return "void", "$T *r", _transpose(lanes)
+            case "lanes_add" | "lanes_max" | "lanes_min":
+                return "$S", "$T a", _across_lanes(kind.removeprefix("lanes_"), lanes)
+        return "$T", "$T a, $T b" if kind in c_math.BINARY else "$T a", self._math(kind, ctype)
+
+    def _math(self, kind: str, ctype: CType) -> str:
+        feature = "avx512vl" if kind == "scale" else "avx"
+        if kind in _X86_INSTRUCTIONS and self._is_native(ctype, feature):
+            operands = '"=v"(r) : "v"(a), "vm"(b)'
+            return (
+                f'$T r;\n__asm__("{_X86_INSTRUCTIONS[kind]} %2, %1, %0" : {operands});\nreturn r;'
+            )
+        if kind in c_math.GENERIC:
+            return c_math.GENERIC[kind]
+        if ctype.lanes == 1:
+            return c_math.SCALAR[kind]
+        if ctype.dtype == DType.FLOAT32 and kind in c_math.FLOAT32_VECTOR:
+            return c_math.FLOAT32_VECTOR[kind]
+        arguments = "a[i], b[i]" if kind in c_math.BINARY else "a[i]"
+        return f"for (int i = 0; i < $N; i++) a[i] = tt_{kind}_$S({arguments});\nreturn a;"
+
+    def _is_native(self, ctype: CType, feature: str) -> bool:
+        fits = 16 <= ctype.bytes <= self._arch.vector_bytes
+        return fits and ctype.dtype == DType.FLOAT32 and feature in self._arch.features
+
+    def _load_first(self, ctype: CType) -> str:
+        portable = "$T a = {0};\n__builtin_memcpy(&a, p, n * sizeof *p);\nreturn a;"
+        bits = 8 * ctype.bytes
+        if self._is_native(ctype, "avx512vl"):
+            masked = f"return __builtin_ia32_loadups{bits}_mask((const void *)p, ($T){{0}}, (1 << n) - 1);"
+        elif self._is_native(ctype, "avx"):
+            mask = f"($I){{{', '.join(map(str, range(ctype.lanes)))}}} < n"
+            builtin = f"__builtin_ia32_maskloadps{bits if bits > 128 else ''}"
+            masked = f"return {builtin}((const $T *)p, {mask});"
+        else:
+            return portable
+        return _unless_sanitized(masked, portable)
+
+    def _store_first(self, ctype: CType) -> str:
+        portable = "__builtin_memcpy(p, &a, n * sizeof *p);"
+        # Before AVX-512, masked stores are slower than a few plain ones on AMD processors.
+        if not self._is_native(ctype, "avx512vl"):
+            return portable
+        masked = f"__builtin_ia32_storeups{8 * ctype.bytes}_mask((void *)p, a, (1 << n) - 1);"
+        return _unless_sanitized(masked, portable)
+
+
+def _unless_sanitized(masked: str, portable: str) -> str:
+    """AddressSanitizer does not see masked accesses."""
+    return f"#ifdef __SANITIZE_ADDRESS__\n{portable}\n#else\n{masked}\n#endif"
+
+
+def _shuffle(a: str, b: str, picks: list[int]) -> str:
+    return f"TT_SHUFFLE($I, {a}, {b}, {', '.join(map(str, picks))})"
+
+
+def _across_lanes(op: str, lanes: int) -> str:
+    lines = ["$T b;"]
+    for distance in (lanes >> shift for shift in range(1, lanes.bit_length())):
+        swapped = _shuffle("a", "a", [lane ^ distance for lane in range(lanes)])
+        lines += [f"b = {swapped};", f"a = {_LANE_COMBINERS[op]};"]
+    return "\n".join([*lines, "return a[0];"])
+
+
+def _transpose(lanes: int) -> str:
+    """Rounds of pairwise exchanges, in patterns that every target does in one instruction."""
+    lines = []
+    rows = [f"r[{row}]" for row in range(lanes)]
+    columns = [list(range(lanes)) for _ in rows]
+    for size in (1 << shift for shift in range(lanes.bit_length() - 1)):
+        if size == 1 and lanes >= 4:
+            low, gap = [(i & ~3) + (i >> 1 & 1) + (i & 1) * lanes for i in range(lanes)], 2
+        else:
+            low, gap = [i - size + lanes if i & size else i for i in range(lanes)], size
+        for a, b in ((row, row + size) for row in range(lanes) if not row & size):
+            sources, held = (rows[a], rows[b]), columns[a] + columns[b]
+            for row, picks in ((a, low), (b, [pick + gap for pick in low])):
+                rows[row], columns[row] = f"t{size}_{row}", [held[pick] for pick in picks]
+                lines.append(f"$T {rows[row]} = {_shuffle(*sources, picks)};")
+    results = (f"r[{column[0]}] = {row};" for row, column in zip(rows, columns, strict=True))
+    return "\n".join([*lines, *results])

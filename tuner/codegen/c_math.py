@@ -1,0 +1,76 @@
+"""The C bodies of mathematical functions. `docs/compiler.md` states their errors.
+
+In a body, `$T` is the value's type, `$S` one lane's type and `$I` a comparison's result.
+"""
+
+GENERIC = {
+    "sigmoid": "return 1 / (1 + tt_exp_$T(-a));",
+    "silu": "return a / (1 + tt_exp_$T(-a));",
+    "gelu": """
+        $T half = a * ($S)0.5;
+        return half + half * tt_erf_$T(a * ($S)0.7071067811865476);""",
+    "mish": """
+        /* tanh(log(1 + e)) is n / (n + 2) with n = e * (e + 2). */
+        $T e = tt_exp_$T(tt_below_$T(tt_splat_$T(20), a)), n = e * (e + 2);
+        return a * (n / (n + 2));""",
+    # Where an operand is NaN, `above` and `below` return their second.
+    "max": "return tt_blend_$T(b != b, b, tt_above_$T(b, a));",
+    "min": "return tt_blend_$T(b != b, b, tt_below_$T(b, a));",
+    "above": "return tt_blend_$T(a > b, a, b);",
+    "below": "return tt_blend_$T(a < b, a, b);",
+}
+
+SCALAR = {
+    **{
+        name: f"return __builtin_{name}$F(a);"
+        for name in ("sqrt", "floor", "ceil", "exp", "log", "sin", "cos", "tanh", "erf")
+    },
+    "abs": "return __builtin_fabs$F(a);",
+    "pow": "return __builtin_pow$F(a, b);",
+    "mod": """
+        $T rest = __builtin_fmod$F(a, b);
+        return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;""",
+}
+
+FLOAT32_VECTOR = {
+    "abs": "return ($T)(($I)a & 0x7fffffff);",
+    "exp": """
+        a = tt_below_$T(tt_splat_$T(89), tt_above_$T(tt_splat_$T(-104), a));
+        /* Adding 1.5 * 2^23 rounds to a whole number. */
+        $T n = (a * 1.44269504f + 12582912.0f) - 12582912.0f;
+        $T r = (a - n * 0.693145752f) - n * 1.42860677e-6f;
+        $T p = ((0.00831250753f * r + 0.041890271f) * r + 0.166671157f) * r + 0.499992311f;
+        return tt_scale_$T((p * r + 1) * r + 1, n);""",
+    "scale": """
+        /* a * 2^b, in two steps so that it overflows and underflows as the true product does. */
+        $I n = __builtin_convertvector(b, $I), half = n >> 1;
+        return a * ($T)((half + 127) << 23) * ($T)((n - half + 127) << 23);""",
+    "erf": """
+        $T x = tt_below_$T(tt_splat_$T(3.92f), tt_above_$T(tt_splat_$T(-3.92f), a)), s = x * x;
+        $T p = ((2.05009087e-6f * s + 0.00028488299f) * s + 0.00376561726f) * s + 0.0527487248f;
+        $T q = ((3.80917663e-5f * s + 0.00116253609f) * s + 0.0149692176f) * s + 0.114109106f;
+        $T y = x * ((p * s + 0.190406442f) * s + 1.12837911f) / ((q * s + 0.50207603f) * s + 1);
+        return tt_saturate_$T(y, s - 15.36f);""",
+    "tanh": """
+        $T x = tt_below_$T(tt_splat_$T(9), tt_above_$T(tt_splat_$T(-9), a)), s = x * x;
+        $T p = ((1.33547502e-8f * s + 2.06091518e-5f) * s + 0.00349559262f) * s + 0.133810297f;
+        $T q = ((7.77659636e-7f * s + 0.000328564201f) * s + 0.0258769989f) * s + 0.467143446f;
+        return tt_saturate_$T(x * (p * s + 1) / (q * s + 1), s - 80);""",
+    "saturate": """
+        /* a kept within [-1, 1], and exactly at an end of it where b is positive. */
+        a = tt_blend_$T(b > 0, a + a, a);
+        return tt_below_$T(tt_splat_$T(1), tt_above_$T(tt_splat_$T(-1), a));""",
+    "log": """
+        $I tiny = a < 1.17549435e-38f;
+        $I bits = ($I)tt_blend_$T(tiny, a * 8388608.0f, a) & 0x7fffffff;
+        /* a is m * 2^e with m between the square roots of 1/2 and 2. */
+        $I e = (bits - 0x3f3504f3) >> 23;
+        $T m = ($T)(bits - e * (1 << 23)), s = (m - 1) / (m + 1), z = s * s;
+        $T series = (((0.222222222f * z + 0.285714286f) * z + 0.4f) * z + 0.666666667f) * z;
+        $T y = __builtin_convertvector(e - (tiny & 23), $T) * 0.693147181f + (s * series + 2 * s);
+        y = tt_blend_$T(a < __builtin_inff(), y, a);
+        y = tt_blend_$T(a == 0, tt_splat_$T(-__builtin_inff()), y);
+        return tt_blend_$T(a < 0, tt_splat_$T(__builtin_nanf("")), y);""",
+}
+
+BINARY = frozenset({"max", "min", "above", "below", "pow", "mod", "scale", "saturate"})

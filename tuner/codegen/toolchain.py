@@ -1,0 +1,80 @@
+"""Finds and runs the system's C compiler."""
+
+import os
+import shlex
+import shutil
+import signal
+import subprocess
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+from tuner.base import host
+from tuner.base.errors import BuildError, InputError
+from tuner.base.target import Architecture
+
+CODE_FLAGS = (
+    *("-std=gnu11", "-O2", "-fopenmp", "-Wno-psabi"),
+    # These change no result but for fusing multiplies with adds; -ffast-math would.
+    *("-ffp-contract=fast", "-fno-math-errno", "-fno-trapping-math"),
+)
+# OpenMP's idle threads outlive a module, so its library must stay mapped.
+_LIBRARY_FLAGS = ("-shared", "-fPIC", "-fvisibility=hidden", "-pipe", "-Wl,-z,nodelete")
+_TIME_LIMIT_S = 120
+_MAX_MESSAGE = 2000
+
+
+def compiler_command(arch: Architecture) -> list[str]:
+    if arch.machine == host.machine():
+        setting, usual = "CC", ["cc", "gcc", "clang"]
+    else:
+        setting, usual = f"TUNER_CC_{arch.machine.upper()}", [f"{arch.machine}-linux-gnu-gcc"]
+    try:
+        command = shlex.split(os.environ.get(setting, ""))
+    except ValueError as error:
+        raise InputError(f"{setting} is not a command: {error}") from None
+    if command and not shutil.which(command[0]):
+        raise InputError(f"the C compiler {command[0]!r}, named by {setting}, was not found")
+    if not (command := command or [*filter(shutil.which, usual)][:1]):
+        raise InputError(
+            f"no C compiler was found; install {' or '.join(usual[-2:])}, or set {setting}"
+        )
+    return command
+
+
+def build_library(source: str, arch: Architecture) -> bytes:
+    command = [*compiler_command(arch), *CODE_FLAGS, *_LIBRARY_FLAGS, *arch.compiler_flags]
+    with tempfile.TemporaryDirectory(prefix="tuner-build-") as folder:
+        Path(folder, "module.c").write_text(source)
+        library = Path(folder, "module.so")
+        status, output = _run([*command, f"{folder}/module.c", "-o", str(library), "-lm"])
+        if status or not library.is_file():
+            outcome = f"exited with status {status}" if status else "wrote no library"
+            details = output.replace(f"{folder}/", "").strip()[:_MAX_MESSAGE]
+            raise BuildError(f"the C compiler, {command[0]}, {outcome}: {details or 'no message'}")
+        return library.read_bytes()
+
+
+def _run(command: list[str]) -> tuple[int, str]:
+    try:
+        process = subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            errors="replace",
+            start_new_session=True,
+        )
+    except OSError as error:
+        raise BuildError(f"the C compiler, {command[0]}, cannot start: {error}") from None
+    with process:
+        try:
+            output, _ = process.communicate(timeout=_TIME_LIMIT_S)
+        except subprocess.TimeoutExpired:
+            raise BuildError(f"the C compiler took more than {_TIME_LIMIT_S} s") from None
+        finally:
+            # The driver's own children would carry on if only it were killed.
+            if process.returncode is None:
+                with suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+    return process.returncode, output

@@ -1,0 +1,173 @@
+"""Builds scalar loops over flat buffers from a schedule tree. Marks stay on the loops."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+
+from tuner.ir import loops
+from tuner.ir.index import ZERO, Index, flatten
+from tuner.ir.loops import Allocate, Buffer, For, If, Kernel, Scope, Stage, Stmt, Store, Vectorize
+from tuner.ir.names import fresh_name
+from tuner.ir.value import (
+    IDENTITIES,
+    Const,
+    Holds,
+    Load,
+    Op,
+    Value,
+    all_of,
+    call,
+    loads,
+    rewrite,
+    substitute,
+)
+from tuner.ops.program import Program, Statement
+from tuner.ops.subscripts import in_range
+from tuner.schedule.regions import Place
+from tuner.schedule.tree import Domain, Level, Nest, nests_of
+
+REGISTER_FILE_BYTES = 2048
+"""The largest target's vector registers together. Anything larger goes in the workspace."""
+
+
+@dataclass(frozen=True)
+class _Storage:
+    """Where a tensor's elements are: a row-major box that starts at `origin`."""
+
+    origin: tuple[Index, ...]
+    shape: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class _Context:
+    place: Place
+    names: Mapping[str, str]
+    storage: Mapping[str, _Storage]
+
+    def flat(self, load: Load) -> Load:
+        box = self.storage[load.tensor]
+        relative = (s - start for s, start in zip(load.subscripts, box.origin, strict=True))
+        offset = flatten(relative, box.shape)
+        return Load(self.names[load.tensor], (offset,), load.dtype, load.guarded)
+
+    def value(self, statement: Statement, value: Value) -> Value:
+        placed = substitute(value, self.place.point(statement))
+        return rewrite(placed, lambda node: self.flat(node) if isinstance(node, Load) else None)
+
+    def store(self, statement: Statement, value: Value, combine: Op | None = None) -> Store:
+        point = self.place.point(statement)
+        subscripts = tuple(point[axis.name] for axis in statement.axes)
+        target = self.flat(Load(statement.name, subscripts, statement.dtype))
+        return Store(target.tensor, target.subscripts[0], self.value(statement, value), combine)
+
+
+_Leaf = Callable[[_Context], Stmt]
+
+
+def build_loops(tree: Domain, fixed: frozenset[str]) -> Kernel:
+    program = _flag_guarded_reads(tree.program)
+    names: dict[str, str] = {}
+    for tensor in program.tensors():
+        names[tensor.name] = fresh_name(tensor.label, names.values())
+    scopes = dict.fromkeys(program.derived_from(fixed), Scope.PREPARED)
+    scopes |= {tensor.name: Scope.INPUT for tensor in program.inputs}
+    scopes |= dict.fromkeys(program.outputs, Scope.OUTPUT)
+    buffers = {
+        t.name: Buffer(names[t.name], t.dtype, math.prod(t.shape), scopes.get(t.name, Scope.SHARED))
+        for t in program.tensors()
+    }
+    storage = {t.name: _Storage((ZERO,) * len(t.shape), t.shape) for t in program.tensors()}
+    context = _Context(Place.root(program, names.values()), names, storage)
+    stages = []
+    for root in nests_of(tree):
+        inside = [program.statement(nest.statement) for nest in root.walk()]
+        read = {load.tensor for s in inside for load in loads(s.body)} - {s.name for s in inside}
+        reads = tuple(buffer for name, buffer in buffers.items() if name in read)
+        stages.append(Stage(buffers[root.statement], reads, _nest(root, context)))
+    inputs = tuple(buffers[tensor.name] for tensor in program.inputs)
+    return Kernel(inputs, tuple(buffers[name] for name in program.outputs), tuple(stages))
+
+
+def _flag_guarded_reads(program: Program) -> Program:
+    def flag(statement: Statement) -> Statement:
+        facts = statement.facts()
+
+        def rule(node: Value) -> Value | None:
+            if not isinstance(node, Load):
+                return None
+            pairs = zip(node.subscripts, program.tensor(node.tensor).shape, strict=True)
+            return replace(node, guarded=not all(in_range(s, size, facts) for s, size in pairs))
+
+        return replace(statement, body=rewrite(statement.body, rule))
+
+    return replace(program, statements=tuple(map(flag, program.statements)))
+
+
+def _nest(nest: Nest, context: _Context) -> Stmt:
+    statement = context.place.program.statement(nest.statement)
+    combine, levels = statement.combine, nest.levels
+    if combine is None:
+        return _loops(statement, levels, context, lambda c: c.store(statement, statement.body))
+    identity = Const(IDENTITIES[combine], statement.dtype)
+    reduced = {axis.name for axis in statement.reduce_axes}
+    first = next(at for at, level in enumerate(levels) if level.loop.axis in reduced)
+    spatial = tuple(Level(lv.loop, lv.mark) for lv in levels[first:] if lv.loop.axis not in reduced)
+    across_lanes = any(isinstance(lv.mark, Vectorize) and lv.loop.axis in reduced for lv in levels)
+
+    def accumulate(inner: _Context) -> Stmt:
+        return _bounded(statement, inner, inner.store(statement, statement.body, combine))
+
+    def start_then_accumulate(inner: _Context) -> Stmt:
+        start = _loops(statement, spatial, inner, lambda c: c.store(statement, identity))
+        return loops.block([start, _loops(statement, levels[first:], inner, accumulate)])
+
+    def start_or_accumulate(inner: _Context) -> Stmt:
+        is_first = all_of([Holds(axis.index * -1) for axis in statement.reduce_axes])
+        so_far = call(Op.SELECT, is_first, identity, statement.element())
+        store = inner.store(statement, call(combine, so_far, statement.body))
+        return _bounded(statement, inner, store)
+
+    if across_lanes or all(level.mark for level in spatial):
+        return _loops(statement, levels[:first], context, start_then_accumulate, levels[first:])
+    # The reduction runs over a block in memory, which a pass of its own to clear would cost.
+    return _loops(statement, levels, context, start_or_accumulate)
+
+
+def _bounded(statement: Statement, context: _Context, store: Store) -> Stmt:
+    """Skips what a split reduction's last block lacks, where no loop limit does."""
+    inside = [Holds(a.bound - a.index - 1) for a in statement.reduce_axes if a.bound]
+    return If(context.value(statement, all_of([*inside])), store) if inside else store
+
+
+def _loops(
+    statement: Statement,
+    levels: tuple[Level, ...],
+    context: _Context,
+    leaf: _Leaf,
+    leaf_levels: tuple[Level, ...] = (),
+) -> Stmt:
+    """The loops of `levels` around `leaf`, which itself builds those of `leaf_levels`."""
+    if not levels:
+        return leaf(context)
+    level, rest = levels[0], levels[1:]
+    counter, place = context.place.enter(statement, level.loop)
+    storage, buffers = dict(context.storage), []
+    if level.producers:
+        _, *below = Nest(statement.name, levels + leaf_levels).walk()
+        place = place.narrow(statement.name, [nest.statement for nest in below])
+    for nest in level.producers:
+        producer = place.program.statement(nest.statement)
+        spans = [place.spans[producer.name][axis.name] for axis in producer.axes]
+        box = _Storage(tuple(span.start for span in spans), tuple(span.extent for span in spans))
+        size = math.prod(box.shape)
+        small = size * producer.dtype.size <= REGISTER_FILE_BYTES
+        scope = Scope.REGISTER if small else Scope.THREAD
+        buffers.append(Buffer(context.names[producer.name], producer.dtype, size, scope))
+        storage[producer.name] = box
+    context = replace(context, place=place, storage=storage)
+    body = _loops(statement, rest, context, leaf, leaf_levels)
+    for nest, buffer in reversed([*zip(level.producers, buffers, strict=True)]):
+        body = Allocate(buffer, loops.block([_nest(nest, context), body]))
+    if counter.name is None:
+        return body
+    return For(counter.name, counter.extent, counter.limits, body, level.mark)

@@ -1,0 +1,53 @@
+"""Lowers a schedule tree to loop IR that the printer can emit as it stands."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from tuner.ir.bounds import Facts
+from tuner.ir.loops import For, Kernel, Parallel, Scope, Stage, Stmt, map_children
+from tuner.ir.simplify import simplify
+from tuner.ir.verify import verify
+from tuner.lower.build_loops import build_loops
+from tuner.lower.partition_loops import partition_loops
+from tuner.lower.promote_registers import promote_registers
+from tuner.lower.transpose_blocks import transpose_blocks
+from tuner.lower.unroll_loops import unroll_loops
+from tuner.lower.vectorize_loops import vectorize_loops
+from tuner.schedule.tree import Domain
+
+
+def _simplify(body: Stmt) -> Stmt:
+    return simplify(body, Facts())
+
+
+PASSES: tuple[Callable[[Stmt], Stmt], ...] = (
+    _simplify,
+    partition_loops,
+    unroll_loops,
+    _simplify,
+    vectorize_loops,
+    transpose_blocks,
+    promote_registers,
+)
+
+
+def lower(tree: Domain, fixed: frozenset[str]) -> Kernel:
+    """`fixed` names the inputs whose values are known when the module is created."""
+    kernel = build_loops(tree, fixed)
+    return replace(kernel, stages=tuple(map(_lower_stage, kernel.stages)))
+
+
+def _lower_stage(stage: Stage) -> Stage:
+    if stage.writes.scope == Scope.PREPARED:
+        stage = replace(stage, body=_as_plain_loops(stage.body))
+    for run_pass in PASSES:
+        stage = replace(stage, body=run_pass(stage.body))
+    verify(stage)
+    return stage
+
+
+def _as_plain_loops(statement: Stmt) -> Stmt:
+    """For code that runs once: its vector form takes longer to compile than it saves."""
+    if isinstance(statement, For) and not isinstance(statement.mark, Parallel):
+        statement = replace(statement, mark=None)
+    return map_children(statement, _as_plain_loops)

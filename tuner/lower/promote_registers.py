@@ -1,0 +1,53 @@
+"""Keeps a small buffer in variables, where all accesses are to fixed, disjoint pieces of it."""
+
+from dataclasses import dataclass
+
+from tuner.ir import loops
+from tuner.ir.index import Index
+from tuner.ir.loops import Allocate, Assign, Declare, Scope, Stmt, Store
+from tuner.ir.value import Load, Local, Value, VectorLoad, lanes_of, rewrite
+
+
+@dataclass(frozen=True)
+class _Piece:
+    offset: Index
+    stride: int = 1
+    active: int = 1
+    lanes: int = 1
+
+
+def promote_registers(statement: Stmt) -> Stmt:
+    statement = loops.map_children(statement, promote_registers)
+    if not isinstance(statement, Allocate) or statement.buffer.scope != Scope.REGISTER:
+        return statement
+    buffer, body = statement.buffer, statement.body
+    accesses = (_piece(node, buffer.name) for node in (*loops.walk(body), *loops.value_nodes(body)))
+    pieces = list(dict.fromkeys(filter(None, accesses)))
+    elements = [p.offset.const + lane * p.stride for p in pieces for lane in range(p.active)]
+    if not all(piece.offset.is_const for piece in pieces) or len(set(elements)) < len(elements):
+        return statement
+    variables = {
+        piece: Local(f"{buffer.name}_R{number}", buffer.dtype, piece.lanes)
+        for number, piece in enumerate(pieces)
+    }
+
+    def variable_for(node: Stmt | Value) -> Local | None:
+        piece = _piece(node, buffer.name)
+        return piece and variables[piece]
+
+    def promote(inner: Stmt) -> Stmt:
+        inner = loops.map_own_values(inner, lambda value: rewrite(value, variable_for))
+        if isinstance(inner, Store) and (target := variable_for(inner)):
+            return Assign(target, inner.value)
+        return loops.map_children(inner, promote)
+
+    return Declare(tuple(variables.values()), promote(body))
+
+
+def _piece(node: Stmt | Value, tensor: str) -> _Piece | None:
+    if not isinstance(node, Load | VectorLoad | Store) or node.tensor != tensor:
+        return None
+    if isinstance(node, Load):
+        return _Piece(node.subscripts[0])
+    lanes = lanes_of(node.value if isinstance(node, Store) else node)
+    return _Piece(node.offset, node.stride, node.active, lanes)

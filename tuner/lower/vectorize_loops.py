@@ -1,0 +1,180 @@
+"""Turns marked loops into vector statements, and every `combine` into a read and a write.
+
+Lanes past the end of a loop hold unspecified values and never touch memory.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from tuner.base.dtypes import DType
+from tuner.ir import loops
+from tuner.ir import value as values
+from tuner.ir.index import Index, constant, variable
+from tuner.ir.loops import Assign, Declare, For, If, Stmt, Store, Vectorize
+from tuner.ir.value import (
+    FALSE,
+    IDENTITIES,
+    LAZY_OPS,
+    TRUE,
+    Call,
+    Const,
+    Holds,
+    Horizontal,
+    Load,
+    Local,
+    Op,
+    Pack,
+    Value,
+    VectorLoad,
+    all_of,
+    broadcast,
+    call,
+)
+
+
+@dataclass(frozen=True)
+class _Vector:
+    """`active` consecutive iterations of a loop, from `start`."""
+
+    var: str
+    start: Index
+    active: int
+    lanes: int
+
+    def lane(self, lane: int) -> dict[str, Index]:
+        return {self.var: self.start + lane}
+
+
+def vectorize_loops(body: Stmt) -> Stmt:
+    return _expand_combines(_visit(body))
+
+
+def _visit(statement: Stmt) -> Stmt:
+    if not isinstance(statement, For) or not isinstance(statement.mark, Vectorize):
+        return loops.map_children(statement, _visit)
+    if _has_divergent_control(statement):
+        return replace(statement, mark=None)
+    return _vectorize(statement, statement.mark)
+
+
+def _has_divergent_control(loop: For) -> bool:
+    for inner in loops.walk(loop.body):
+        match inner:
+            case If(condition) if loop.var in values.variables(condition):
+                return True
+            case For(limits=limits) if any(loop.var in limit.variables() for limit in limits):
+                return True
+    stores = [inner for inner in loops.walk(loop.body) if isinstance(inner, Store)]
+    strides = [store.offset.stride(loop.var) for store in stores]
+    # Accumulators are finished after the loop, where inner variables and guards are gone.
+    straight = all(isinstance(inner, Store | loops.Block) for inner in loops.walk(loop.body))
+    reduces = straight and all(store.combine for store in stores)
+    return None in strides or (0 in strides and not (reduces and not any(strides)))
+
+
+def _vectorize(loop: For, mark: Vectorize) -> Stmt:
+    stores = [inner for inner in loops.walk(loop.body) if isinstance(inner, Store)]
+    reduced = {store.offset: store for store in stores if store.offset.stride(loop.var) == 0}
+    count = 1 if loop.limits else min(mark.count, -(-loop.extent // mark.lanes))
+    sums = [
+        {
+            offset: Local(f"{store.tensor}_A{row}_{turn}", store.value.dtype, mark.lanes)
+            for row, (offset, store) in enumerate(reduced.items())
+        }
+        for turn in range(count)
+    ]
+    body = (_limited if loop.limits else _fixed)(loop, mark.lanes, sums)
+    starts, ends = [], []
+    for offset, store in reduced.items():
+        assert store.combine
+        partials = [turn[offset] for turn in sums]
+        identity = broadcast(Const(IDENTITIES[store.combine], store.value.dtype), mark.lanes)
+        starts += [Assign(partial, identity) for partial in partials]
+        total = Horizontal(store.combine, (_fold(store.combine, [*partials]),), store.value.dtype)
+        ends.append(replace(store, value=total))
+    if not reduced:
+        return body
+    return Declare(tuple(start.target for start in starts), loops.block([*starts, body, *ends]))
+
+
+def _fixed(loop: For, lanes: int, sums: list[dict[Index, Local]]) -> Stmt:
+    def vectors(start: Index, length: int) -> list[Stmt]:
+        pieces = (
+            _Vector(loop.var, start + at, min(lanes, length - at), lanes)
+            for at in range(0, length, lanes)
+        )
+        return [_statement(loop.body, piece, sums[n % len(sums)]) for n, piece in enumerate(pieces)]
+
+    stride = lanes * len(sums)
+    rounds = loop.extent // stride
+    if rounds < 2:
+        return loops.block(vectors(constant(0), loop.extent))
+    main = For(loop.var, rounds, (), loops.block(vectors(variable(loop.var) * stride, stride)))
+    return loops.block([main, *vectors(constant(rounds * stride), loop.extent % stride)])
+
+
+def _limited(loop: For, lanes: int, sums: list[dict[Index, Local]]) -> Stmt:
+    """The length is known only at run time, so the last piece runs as scalars."""
+    start, lane = variable(loop.var) * lanes, f"{loop.var}_L"
+    left = tuple(end - start for end in (constant(loop.extent), *loop.limits))
+    whole = _statement(loop.body, _Vector(loop.var, start, lanes, lanes), sums[0])
+    rest = For(lane, lanes, left, loops.substitute(loop.body, {loop.var: start + variable(lane)}))
+    body = If(all_of([Holds(length - lanes) for length in left]), whole, rest)
+    limits = tuple((limit + lanes - 1) // lanes for limit in loop.limits)
+    return For(loop.var, -(-loop.extent // lanes), limits, body)
+
+
+def _statement(statement: Stmt, vector: _Vector, sums: Mapping[Index, Local]) -> Stmt:
+    if not isinstance(statement, Store):
+        return loops.map_children(statement, lambda child: _statement(child, vector, sums))
+    value = broadcast(_value(statement.value, vector), vector.lanes)
+    if stride := statement.offset.stride(vector.var):
+        offset = statement.offset.substitute(vector.lane(0))
+        return replace(statement, offset=offset, value=value, stride=stride, active=vector.active)
+    assert statement.combine
+    partial = sums[statement.offset]
+    updated = call(statement.combine, partial, value)
+    if vector.active < vector.lanes:
+        is_active = Pack((TRUE,) * vector.active, DType.BOOL, vector.lanes)
+        updated = call(Op.SELECT, is_active, updated, partial)
+    return Assign(partial, updated)
+
+
+def _value(value: Value, vector: _Vector) -> Value:
+    """The value across the lanes. It stays a scalar where all lanes agree."""
+    if vector.var not in values.variables(value):
+        return value
+    match value:
+        case Load(tensor, (offset,), dtype) if stride := offset.stride(vector.var):
+            first = offset.substitute(vector.lane(0))
+            return VectorLoad(tensor, first, stride, vector.active, dtype, vector.lanes)
+        case Call(op, (condition, *branches)) if op in LAZY_OPS:
+            if vector.var not in values.variables(condition):
+                sides = {Op.AND: [*branches, FALSE], Op.OR: [TRUE, *branches]}.get(op, branches)
+                return call(Op.SELECT, condition, *_vectors(sides, vector))
+            # A blend reads both sides, which is safe unless a guard keeps one in bounds.
+            if not any(load.guarded for branch in branches for load in values.loads(branch)):
+                return Call(op, _vectors(list(value.args), vector), value.dtype, vector.lanes)
+        case Call(op, args, dtype):
+            return Call(op, _vectors(list(args), vector), dtype, vector.lanes)
+    scalars = (values.substitute(value, vector.lane(lane)) for lane in range(vector.active))
+    return Pack(tuple(scalars), value.dtype, vector.lanes)
+
+
+def _vectors(scalars: list[Value], vector: _Vector) -> tuple[Value, ...]:
+    return tuple(broadcast(_value(scalar, vector), vector.lanes) for scalar in scalars)
+
+
+def _fold(op: Op, operands: list[Value]) -> Value:
+    half = len(operands) // 2
+    return call(op, _fold(op, operands[:half]), _fold(op, operands[half:])) if half else operands[0]
+
+
+def _expand_combines(statement: Stmt) -> Stmt:
+    if not isinstance(statement, Store) or statement.combine is None:
+        return loops.map_children(statement, _expand_combines)
+    tensor, offset, value = statement.tensor, statement.offset, statement.value
+    so_far: Value = Load(tensor, (offset,), value.dtype)
+    if (lanes := values.lanes_of(value)) > 1:
+        so_far = VectorLoad(tensor, offset, statement.stride, statement.active, value.dtype, lanes)
+    return replace(statement, value=call(statement.combine, so_far, value), combine=None)

@@ -1,0 +1,50 @@
+"""Checks callers' arrays against a module's tensors."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tuner.base.abi import TensorInfo
+from tuner.base.errors import InputError, suggest
+
+
+def check_names(role: str, given: object, known: Collection[str], required: bool) -> None:
+    if not isinstance(given, Mapping):
+        raise InputError(f"give each {role} by name, in a dict, not a {type(given).__name__}")
+    for name in given:
+        if name not in known:
+            raise InputError(f"unknown {role} {name!r:.80}; {suggest(str(name), known)}")
+    if required and (missing := [name for name in known if name not in given]):
+        raise InputError(f"missing {role}: {', '.join(missing)}")
+
+
+def readable(value: object, tensor: TensorInfo) -> NDArray[Any]:
+    """Copies only what is not contiguous."""
+    return np.require(_view(value, tensor), requirements="CAE")
+
+
+def writable(value: object, tensor: TensorInfo) -> NDArray[Any]:
+    array = _view(value, tensor)
+    if not array.flags.carray:
+        raise InputError(f"out: {tensor.name} must be writable, contiguous and aligned")
+    return array
+
+
+def _view(value: Any, tensor: TensorInfo) -> NDArray[Any]:
+    if isinstance(value, np.ndarray | np.generic):
+        array = np.asarray(value)
+    elif hasattr(value, "__dlpack__"):
+        try:
+            array = np.from_dlpack(value)
+        except (BufferError, RuntimeError, TypeError, ValueError) as error:
+            raise InputError(f"{tensor.name} cannot be read through DLPack: {error}") from None
+    else:
+        kind = type(value).__name__
+        raise InputError(f"{tensor.name} is a {kind}; give a NumPy array or a DLPack tensor")
+    if array.shape != tensor.shape:
+        raise InputError(f"{tensor.name} has shape {list(array.shape)}, not {list(tensor.shape)}")
+    if array.dtype != tensor.dtype:
+        raise InputError(f"{tensor.name} has dtype {array.dtype}, not {tensor.dtype}; convert it")
+    return array

@@ -1,0 +1,99 @@
+"""A module's shared library, loaded and created."""
+
+import ctypes
+import itertools
+import os
+import tempfile
+import weakref
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tuner.base.abi import ALIGNMENT, Status, weights_header
+from tuner.base.errors import InputError, TunerError
+
+_POINTER = ctypes.c_void_p
+_load_numbers = itertools.count()
+
+
+class Library:
+    def __init__(self, binary: bytes, prefix: str, weights: Path | None, threads: int) -> None:
+        create, workspace_bytes, self._run, destroy = _functions(binary, prefix)
+        handle = _POINTER()
+        _check(create(weights and os.fsencode(weights), threads, ctypes.byref(handle)))
+        self._handle = handle.value
+        self.threads = threads
+        self.workspace_bytes: int = workspace_bytes(handle)
+        # Not at exit: a daemon thread may still be running the module.
+        weakref.finalize(self, destroy, handle).atexit = False
+
+    def run(self, inputs: ctypes.Array[Any], outputs: ctypes.Array[Any], workspace: int) -> None:
+        if status := self._run(self._handle, inputs, outputs, workspace):
+            _check(status)
+
+
+def _functions(binary: bytes, prefix: str) -> list[Any]:
+    # The loader recognises a library by its path, so one that was rebuilt in place would not
+    # be read again; and a mapped file must not change. A private copy avoids both.
+    name = f"tuner-{next(_load_numbers)}-"
+    with tempfile.NamedTemporaryFile(prefix=name, suffix=".so") as copy:
+        copy.write(binary)
+        copy.flush()
+        try:
+            library = ctypes.CDLL(copy.name)
+        except OSError as error:
+            reason = str(error).removeprefix(f"{copy.name}: ")
+            raise TunerError(f"the module's library cannot be loaded: {reason}") from None
+    signatures: dict[str, tuple[Any, list[Any]]] = {
+        "create": (ctypes.c_int, [ctypes.c_char_p, ctypes.c_int, _POINTER]),
+        "workspace_bytes": (ctypes.c_size_t, [_POINTER]),
+        "run": (ctypes.c_int, [_POINTER] * 4),
+        "destroy": (None, [_POINTER]),
+    }
+    functions = []
+    for suffix, signature in signatures.items():
+        if (function := getattr(library, f"{prefix}_{suffix}", None)) is None:
+            raise InputError(f"the module's library has no function {prefix}_{suffix}")
+        function.restype, function.argtypes = signature
+        functions.append(function)
+    return functions
+
+
+def _check(code: int) -> None:
+    if (status := Status(code)) != Status.OK:
+        raise (TunerError if status == Status.NO_MEMORY else InputError)(status.meaning)
+
+
+def address_of(array: NDArray[Any]) -> int:
+    """Of a contiguous array. The buffer protocol is several times quicker than `.ctypes`."""
+    try:
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))
+    except (TypeError, ValueError):
+        return array.ctypes.data
+
+
+def pointer_array(addresses: Sequence[int]) -> ctypes.Array[Any]:
+    return (_POINTER * len(addresses))(*addresses)
+
+
+def aligned_empty(
+    shape: tuple[int, ...], dtype: np.dtype[Any], size: int
+) -> tuple[NDArray[Any], int]:
+    """An array of `size` bytes that starts on a cache line, and its address."""
+    memory = np.empty(size + ALIGNMENT, np.uint8)
+    start = address_of(memory)
+    skip = -start % ALIGNMENT
+    return np.ndarray(shape, dtype, memory, skip), start + skip
+
+
+def aligned_bytes(size: int) -> tuple[NDArray[np.uint8], int]:
+    return aligned_empty((size,), np.dtype(np.uint8), size)
+
+
+def write_weights(file: IO[bytes], fingerprint: str, constants: Iterable[NDArray[Any]]) -> None:
+    file.write(weights_header(fingerprint))
+    for array in constants:
+        file.write(np.ascontiguousarray(array).data)

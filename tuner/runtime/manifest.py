@@ -1,0 +1,84 @@
+"""A compiled folder's manifest: what it holds, and what its library needs in order to load."""
+
+import json
+import re
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from tuner.base.abi import ABI_VERSION, TensorInfo
+from tuner.base.dtypes import DType
+from tuner.base.errors import InputError
+from tuner.base.files import read_json
+
+MANIFEST_FORMAT = 1
+MANIFEST_FILE = "manifest.json"
+WEIGHTS_FILE = "weights.bin"
+RECORDS_FILE = "records.jsonl"
+_MAX_BYTES = 16 << 20
+
+
+@dataclass(frozen=True)
+class KernelInfo:
+    name: str
+    status: Literal["tuned", "similar", "default"]
+    reason: str
+
+
+@dataclass(frozen=True)
+class Manifest:
+    version: str
+    name: str
+    target: str
+    threads: int
+    machine: str
+    cpu_features: tuple[str, ...]
+    inputs: tuple[TensorInfo, ...]
+    outputs: tuple[TensorInfo, ...]
+    constants: tuple[TensorInfo, ...]
+    kernels: tuple[KernelInfo, ...]
+    library_sha256: str
+
+    @property
+    def library_file(self) -> str:
+        return f"lib{self.name}.so"
+
+    @property
+    def files(self) -> list[str]:
+        return [self.library_file, f"{self.name}.h", f"{self.name}.c", WEIGHTS_FILE, RECORDS_FILE]
+
+    def to_json(self) -> str:
+        needs = ["the C library and libm", "the OpenMP runtime of the compiler that built it"]
+        fixed = {"format": MANIFEST_FORMAT, "abi": ABI_VERSION}
+        return json.dumps({**fixed, **asdict(self), "files": self.files, "needs": needs}, indent=2)
+
+
+def read_manifest(folder: Path) -> Manifest:
+    path = folder / MANIFEST_FILE
+    if not path.is_file():
+        raise InputError(f"{folder} is not a compiled folder: it has no {MANIFEST_FILE}")
+    data = read_json(path, _MAX_BYTES)
+    try:
+        if data["format"] > MANIFEST_FORMAT or data["abi"] > ABI_VERSION:
+            raise InputError(f"{folder} was compiled by a newer Tensor Tuner; upgrade to load it")
+        return Manifest(
+            str(data["version"]),
+            re.fullmatch(r"\w+", data["name"])[0],  # type: ignore[index]
+            str(data["target"]),
+            int(data["threads"]),
+            str(data["machine"]),
+            tuple(map(str, data["cpu_features"])),
+            tuple(map(_tensor, data["inputs"])),
+            tuple(map(_tensor, data["outputs"])),
+            tuple(map(_tensor, data["constants"])),
+            tuple(KernelInfo(k["name"], k["status"], k["reason"]) for k in data["kernels"]),
+            str(data["library_sha256"]),
+        )
+    except InputError:
+        raise
+    except (LookupError, TypeError, ValueError, OverflowError) as error:
+        raise InputError(f"{path} is not a valid manifest ({error!r:.80})") from None
+
+
+def _tensor(data: Any) -> TensorInfo:
+    return TensorInfo(str(data["name"]), tuple(map(int, data["shape"])), DType(data["dtype"]).value)

@@ -1,0 +1,155 @@
+"""A compiled module, as Python programs use it."""
+
+import hashlib
+import os
+import shutil
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tuner.base import host
+from tuner.base.abi import MAX_THREADS, TensorInfo
+from tuner.base.errors import InputError
+from tuner.base.files import PathLike, read_bytes, replacing
+from tuner.runtime import arrays
+from tuner.runtime.library import Library, address_of, aligned_bytes, aligned_empty, pointer_array
+from tuner.runtime.manifest import MANIFEST_FILE, WEIGHTS_FILE, KernelInfo, read_manifest
+
+_MAX_LIBRARY_BYTES = 1 << 30
+
+
+class _Process:
+    """OpenMP's threads do not survive a fork, and a child that waits for them hangs."""
+
+    has_threads = False
+    lost_threads = False
+
+
+os.register_at_fork(after_in_child=lambda: setattr(_Process, "lost_threads", _Process.has_threads))
+
+
+class Module:
+    """Comes from `tuner.compile` or `tuner.load`."""
+
+    def __init__(self, folder: Path, threads: int | None = None) -> None:
+        self._folder = folder.absolute()
+        self._manifest = manifest = read_manifest(folder)
+        self._threads = min(manifest.threads, host.usable_cores()) if threads is None else threads
+        check_threads(self._threads)
+        self._inputs = [(tensor, np.dtype(tensor.dtype)) for tensor in manifest.inputs]
+        self._outputs = [(t, np.dtype(t.dtype), t.bytes) for t in manifest.outputs]
+        self._input_names = self.inputs.keys()
+        self._library: Library | None = None
+        self._callers = threading.local()
+
+    @property
+    def inputs(self) -> dict[str, TensorInfo]:
+        """What `run` takes, by name. Each has a `name`, a `shape` and a `dtype`."""
+        return {tensor.name: tensor for tensor in self._manifest.inputs}
+
+    @property
+    def outputs(self) -> dict[str, TensorInfo]:
+        return {tensor.name: tensor for tensor in self._manifest.outputs}
+
+    @property
+    def kernels(self) -> tuple[KernelInfo, ...]:
+        """Where each schedule came from: `name`, `status` and `reason`."""
+        return self._manifest.kernels
+
+    @property
+    def threads(self) -> int:
+        return 1 if _Process.lost_threads else self._threads
+
+    def run(
+        self, inputs: Mapping[str, Any], out: Mapping[str, Any] | None = None
+    ) -> dict[str, NDArray[Any]]:
+        """Returns fresh arrays, but for those given in `out`, which are filled in place."""
+        if type(inputs) is not dict or inputs.keys() != self._input_names:
+            arrays.check_names("input", inputs, self._input_names, required=True)
+        given = []
+        for tensor, dtype in self._inputs:
+            array = inputs[tensor.name]
+            is_plain = type(array) is np.ndarray and array.flags.carray
+            if not (is_plain and array.shape == tensor.shape and array.dtype is dtype):
+                array = arrays.readable(array, tensor)
+            given.append(array)
+        results = {} if out is None else self._given_outputs(out, given)
+        destinations = []
+        for tensor, dtype, size in self._outputs:
+            if tensor.name in results:
+                destinations.append(address_of(results[tensor.name]))
+            else:
+                results[tensor.name], address = aligned_empty(tensor.shape, dtype, size)
+                destinations.append(address)
+        library, _, workspace = self._caller()
+        sources = pointer_array([address_of(array) for array in given])
+        library.run(sources, pointer_array(destinations), workspace)
+        return results
+
+    def save(self, folder: PathLike) -> None:
+        """Writes the compiled folder. Other files in it are left alone."""
+        destination = Path(folder)
+        self._binary()
+        # The manifest goes last: until it does, its checksum shows that the folder is mixed.
+        for name in (*self._manifest.files, MANIFEST_FILE):
+            if not (self._folder / name).is_file():
+                raise InputError(f"cannot save the module: {self._folder / name} is gone")
+            with (self._folder / name).open("rb") as source, replacing(destination / name) as copy:
+                shutil.copyfileobj(source, copy)
+
+    def _given_outputs(
+        self, out: Mapping[str, Any], inputs: list[NDArray[Any]]
+    ) -> dict[str, NDArray[Any]]:
+        tensors = self.outputs
+        arrays.check_names("output", out, tensors, required=False)
+        results: dict[str, NDArray[Any]] = {}
+        for name, value in out.items():
+            array = arrays.writable(value, tensors[name])
+            if any(np.may_share_memory(array, other) for other in (*inputs, *results.values())):
+                raise InputError(f"out: {name} overlaps another tensor of the call")
+            results[name] = array
+        return results
+
+    def _caller(self) -> tuple[Library, NDArray[np.uint8], int]:
+        """The library, with this thread's workspace and its address."""
+        caller: tuple[Library, NDArray[np.uint8], int] | None = getattr(self._callers, "own", None)
+        if caller is None or caller[0].threads != self.threads:
+            library = self._loaded()
+            caller = self._callers.own = (library, *aligned_bytes(library.workspace_bytes))
+        return caller
+
+    def _loaded(self) -> Library:
+        manifest = self._manifest
+        if self._library is None or self._library.threads != self.threads:
+            if missing := host.missing_features(manifest.machine, manifest.cpu_features):
+                raise InputError(
+                    f"this machine cannot run a module for {manifest.target}: "
+                    f"it lacks {', '.join(missing)}; compile for another target"
+                )
+            _Process.has_threads |= self.threads > 1
+            weights = self._folder / WEIGHTS_FILE
+            self._library = Library(self._binary(), manifest.name, weights, self.threads)
+        return self._library
+
+    def _binary(self) -> bytes:
+        path = self._folder / self._manifest.library_file
+        binary = read_bytes(path, _MAX_LIBRARY_BYTES)
+        if hashlib.sha256(binary).hexdigest() != self._manifest.library_sha256:
+            raise InputError(f"{path} is damaged, or is not the library that its manifest names")
+        return binary
+
+
+def load(folder: PathLike, threads: int | None = None) -> Module:
+    """Loads a compiled folder. By default it runs on as many threads as it was compiled for."""
+    module = Module(Path(folder), threads)
+    module._loaded()
+    return module
+
+
+def check_threads(threads: object) -> None:
+    if type(threads) is not int or not 1 <= threads <= MAX_THREADS:
+        raise InputError(f"threads: give a whole number from 1 to {MAX_THREADS}, not {threads!r}")

@@ -1,0 +1,40 @@
+"""What a schedule will make the processor do, counted without lowering it."""
+
+from dataclasses import dataclass
+
+from tuner.ir.value import Call, Op, Value, walk
+
+_OPERATION_SLOTS = {
+    **{Op.DIV: 8, Op.SQRT: 12, Op.MAX: 2, Op.MIN: 2, Op.EXP: 13, Op.LOG: 28, Op.CAST: 2},
+    **{Op.ERF: 26, Op.TANH: 24, Op.GELU: 29, Op.SIGMOID: 22, Op.SILU: 22, Op.MISH: 26},
+    **{Op.SIN: 400, Op.COS: 400, Op.POW: 500, Op.MOD: 400},
+}
+
+
+@dataclass(frozen=True)
+class Outline:
+    """One group of statements. Counts are totals over all threads."""
+
+    operations: float
+    """Arithmetic slots in the innermost loops, idle lanes included."""
+    loads: float
+    dependent_steps: float
+    """Operations in a row that each wait for the one before."""
+    overhead: float
+    """Slots outside the innermost loops: starting and storing tiles, and loop control."""
+    copying: float
+    """Slots spent packing operands."""
+    l1_fill_bytes: float
+    l2_fill_bytes: float
+    busiest_share: float
+    """The part of the work that falls to the busiest thread."""
+    pieces: int
+    dynamic: bool
+    barriers: int
+    traits: tuple[float, ...]
+    """The decisions as numbers, for the learned model alone."""
+
+
+def operation_slots(value: Value) -> int:
+    """About how many simple vector instructions an expression takes."""
+    return sum(_OPERATION_SLOTS.get(n.op, 1) for n in set(walk(value)) if isinstance(n, Call))

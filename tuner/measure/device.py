@@ -1,0 +1,130 @@
+"""This machine's processor as a device: checks and times binaries in a child process."""
+
+import hashlib
+import json
+import signal
+import socket
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from multiprocessing.connection import Connection
+from typing import Any
+
+from tuner.base.children import child_environment, python_command
+from tuner.base.errors import TunerError
+from tuner.base.trial import TrialStatus
+from tuner.measure.problem import Problem
+
+_START_LIMIT_S = 120
+_LOADS_PER_CHILD = 500
+"""Libraries stay mapped once they are loaded."""
+
+
+class CandidateError(TunerError):
+    def __init__(self, status: TrialStatus, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class _Child:
+    def __init__(self) -> None:
+        ours, theirs = socket.socketpair()
+        self._errors = tempfile.TemporaryFile()  # noqa: SIM115
+        with theirs:
+            # In a session of its own, so that Ctrl-C is not taken for a candidate's crash.
+            self._process = subprocess.Popen(
+                python_command("tuner.measure.child", str(theirs.fileno())),
+                stdin=subprocess.DEVNULL,
+                stdout=self._errors,
+                stderr=self._errors,
+                pass_fds=[theirs.fileno()],
+                env=child_environment(),
+                start_new_session=True,
+            )
+        self._connection = Connection(ours.detach())
+
+    def ask(self, request: dict[str, Any], parts: Sequence[bytes], limit_s: float) -> Any:
+        try:
+            for message in (json.dumps({**request, "parts": len(parts)}).encode(), *parts):
+                self._connection.send_bytes(message)
+            if not self._connection.poll(limit_s):
+                raise CandidateError(TrialStatus.TIMEOUT, f"no result within {limit_s:.1f} s")
+            reply = json.loads(self._connection.recv_bytes())
+        except (EOFError, OSError):
+            raise CandidateError(TrialStatus.CRASH, self._last_words()) from None
+        if "status" in reply:
+            raise CandidateError(TrialStatus(reply["status"]), reply["message"])
+        return reply
+
+    def _last_words(self) -> str:
+        code = self._process.wait()
+        cause = signal.strsignal(-code) if code < 0 else f"exit status {code}"
+        self._errors.seek(0)
+        output = self._errors.read().decode(errors="replace").strip()[-500:]
+        return f"the measuring process ended: {cause}" + (f"; {output}" if output else "")
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.wait()
+        self._connection.close()
+        self._errors.close()
+
+
+class LocalDevice:
+    """After any failure the child is replaced: a wrong kernel may have damaged its memory."""
+
+    def __init__(self) -> None:
+        self._child: _Child | None = None
+        self._problem: Problem | None = None
+        self._checked: dict[str, float] = {}
+        self._loads = 0
+
+    def check(self, problem: Problem, binaries: Sequence[bytes], limit_s: float) -> list[float]:
+        """Checks each binary's results, and returns how many seconds its first run took."""
+        if self._loads > _LOADS_PER_CHILD:
+            self.close()
+        if problem is not self._problem:
+            self._ask({"do": "open"}, problem.encode(), _START_LIMIT_S)
+            self._problem, self._checked = problem, {}
+        names = list(map(_name, binaries))
+        for name, binary in zip(names, binaries, strict=True):
+            if name not in self._checked:
+                self._checked = {n: s for n, s in self._checked.items() if n in names}
+                request = {"do": "check", "name": name, "keep": list(self._checked)}
+                self._checked[name] = self._ask(request, [binary], limit_s)["seconds"]
+                self._loads += 1
+        return [self._checked[name] for name in names]
+
+    def time(
+        self,
+        problem: Problem,
+        binaries: Sequence[bytes],
+        limit_s: float,
+        rounds: int,
+        seconds: float,
+        give_up: float = float("inf"),
+    ) -> list[list[float]]:
+        """Checks the binaries, then times them interleaved. `limit_s` is for one run."""
+        self.check(problem, binaries, limit_s)
+        request = {"do": "time", "names": list(map(_name, binaries))}
+        limits = {"rounds": rounds, "seconds": seconds, "give_up": give_up}
+        reply = self._ask(request | limits, [], seconds + limit_s * len(binaries))
+        samples: list[list[float]] = reply["samples"]
+        return samples
+
+    def close(self) -> None:
+        if self._child:
+            self._child.close()
+        self._child, self._problem, self._loads = None, None, 0
+
+    def _ask(self, request: dict[str, Any], parts: Sequence[bytes], limit_s: float) -> Any:
+        self._child = self._child or _Child()
+        try:
+            return self._child.ask(request, parts, limit_s)
+        except BaseException:
+            self.close()
+            raise
+
+
+def _name(binary: bytes) -> str:
+    return hashlib.sha256(binary).hexdigest()

@@ -1,0 +1,78 @@
+"""How a statement's operands move through memory as its axes advance."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from tuner.ir.index import Div, Index, flatten
+from tuner.ops.program import Program, Statement
+from tuner.schedule.operands import Operand, operands
+
+
+@dataclass(frozen=True)
+class Access:
+    operand: Operand
+    constant: bool
+    strides: Mapping[str, int | None]
+    """In elements, for the axes that it depends on. None where a division makes it uneven."""
+    slopes: tuple[tuple[tuple[str, float], ...], ...]
+    """For each dimension, how far a step of each axis moves along it."""
+
+    @property
+    def subscripts(self) -> tuple[Index, ...]:
+        return self.operand.load.subscripts
+
+    @property
+    def elements(self) -> int:
+        return math.prod(self.operand.shape)
+
+    def own_dimension(self, axis: str) -> int | None:
+        """The dimension whose subscript is the axis itself, if the axis is in no other."""
+        using = [d for d, subscript in enumerate(self.subscripts) if axis in subscript.variables()]
+        is_bare = len(using) == 1 and self.subscripts[using[0]].as_variable() == axis
+        return using[0] if is_bare else None
+
+    def varies(self, axis: str, tile: int) -> bool:
+        """Whether it changes within a tile. `k // 64` does not, in tiles of 32."""
+        if self.strides.get(axis) is not None:
+            return tile > 1
+        return axis in self.strides and not all(
+            isinstance(atom, Div) and atom.arg.as_variable() == axis and atom.by % tile == 0
+            for subscript in self.subscripts
+            for atom, _ in subscript.terms
+            if atom == axis or (not isinstance(atom, str) and axis in atom.arg.variables())
+        )
+
+    def box(self, sizes: Mapping[str, int]) -> list[int]:
+        """The extents that it covers while each axis covers its size."""
+        return [
+            min(extent, 1 + int(sum([slope * (sizes[axis] - 1) for axis, slope in slopes])))
+            for extent, slopes in zip(self.operand.shape, self.slopes, strict=True)
+        ]
+
+
+def accesses(program: Program, statement: Statement) -> list[Access]:
+    constants = program.derived_from(program.constant_inputs)
+    return [
+        describe(operand, operand.load.tensor in constants)
+        for operand in operands(program, statement)
+    ]
+
+
+def describe(operand: Operand, constant: bool = False) -> Access:
+    subscripts = operand.load.subscripts
+    offset = flatten(subscripts, operand.shape)
+    used = sorted({name for subscript in subscripts for name in subscript.variables()})
+    slopes = tuple(tuple(_slopes(subscript, 1.0)) for subscript in subscripts)
+    return Access(operand, constant, {axis: offset.stride(axis) for axis in used}, slopes)
+
+
+def _slopes(index: Index, scale: float) -> list[tuple[str, float]]:
+    slopes = []
+    for atom, coefficient in index.terms:
+        slope = scale * abs(coefficient)
+        if isinstance(atom, str):
+            slopes.append((atom, slope))
+        else:
+            slopes += _slopes(atom.arg, slope / atom.by if isinstance(atom, Div) else slope)
+    return slopes

@@ -1,0 +1,48 @@
+"""Cuts axes into blocks, for caches and for threads."""
+
+import math
+from functools import lru_cache
+
+Sizes = tuple[int, ...]
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def cut(extents: Sizes, granules: Sizes, pieces: int) -> Sizes:
+    """Block sizes, in whole granules, that give about so many pieces. Outer axes are cut first."""
+    sizes = []
+    for extent, granule in zip(extents, granules, strict=True):
+        count = ceil_div(extent, granule)
+        sizes.append(ceil_div(count, pieces) * granule)
+        pieces = ceil_div(pieces, count)
+    return tuple(sizes)
+
+
+def count_pieces(extents: Sizes, sizes: Sizes) -> int:
+    return math.prod(map(ceil_div, extents, sizes))
+
+
+@lru_cache(maxsize=4096)
+def cuts(extents: Sizes, granules: Sizes, threads: int) -> dict[int, Sizes]:
+    """The cuts worth trying, by their number of pieces."""
+    most = count_pieces(extents, granules)
+    doublings = [1 << shift for shift in range(most.bit_length() + 1)]
+    whole_axes = [count_pieces(extents[:rank], granules) for rank in range(len(extents))]
+    found = {}
+    for pieces in sorted({*doublings, *(threads * n for n in doublings), *whole_axes}):
+        sizes = cut(extents, granules, pieces)
+        found[count_pieces(extents, sizes)] = sizes
+    return found
+
+
+def busiest_share(extents: Sizes, sizes: Sizes, threads: int, dynamic: bool) -> float:
+    """The part of the work that the busiest thread gets."""
+    pieces = count_pieces(extents, sizes)
+    largest = math.prod(min(size / extent, 1) for size, extent in zip(sizes, extents, strict=True))
+    share = min(ceil_div(pieces, threads) * largest, 1)
+    if pieces > 4 * threads:
+        # Short blocks at the end of inner axes are spread over all threads.
+        share = min(share, ceil_div(pieces, threads) / pieces + largest / 2)
+    return min(share, 1 / threads + largest / 2) if dynamic and pieces > threads else share

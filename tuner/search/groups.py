@@ -1,0 +1,81 @@
+"""Sorts a program's statements into groups, each of which becomes one loop nest."""
+
+import math
+from dataclasses import dataclass, replace
+
+from tuner.ops.program import Program, Statement
+from tuner.search.prepare import wants_register_tile
+
+
+@dataclass(frozen=True)
+class TileGroup:
+    """A reduction held in registers, and the element-wise statement that finishes it."""
+
+    reduction: Statement
+    epilogue: Statement | None
+
+
+@dataclass(frozen=True)
+class RowGroup:
+    """A statement, and producers that are computed a few of its rows at a time."""
+
+    root: Statement
+    producers: tuple[Statement, ...]
+    """Consumers before what they read."""
+    depth: int
+    """How many leading axes make up a row's index."""
+
+
+def find_groups(program: Program, threads: int) -> list[TileGroup | RowGroup]:
+    """The group with the most work comes first."""
+    constants = program.derived_from(program.constant_inputs)
+
+    def can_move(statement: Statement) -> bool:
+        kinds = {s.name in constants for s in (statement, *program.consumers(statement.name))}
+        return statement.name not in program.outputs and len(kinds) == 1
+
+    tiles, taken = [], set[str]()
+    for statement in program.statements:
+        if wants_register_tile(program, statement):
+            epilogue = _epilogue(program, statement) if can_move(statement) else None
+            epilogue = None if epilogue and epilogue.name in taken else epilogue
+            tiles.append(TileGroup(statement, epilogue))
+            taken |= {statement.name, (epilogue or statement).name}
+
+    rows: dict[str, RowGroup] = {}
+    root_of: dict[str, str] = {}
+    for statement in reversed([s for s in program.statements if s.name not in taken]):
+        consumers = program.consumers(statement.name)
+        roots = {root_of.get(consumer.name) for consumer in consumers}
+        if can_move(statement) and len(roots) == 1 and (root := roots.pop()):
+            group = rows[root]
+            depth = min(group.depth, *(_shared_depth(statement, c) for c in consumers))
+            if math.prod(statement.shape[:depth]) >= max(threads, 2):
+                rows[root] = replace(group, producers=(*group.producers, statement), depth=depth)
+                root_of[statement.name] = root
+                continue
+        rows[statement.name] = RowGroup(statement, (), len(statement.axes))
+        root_of[statement.name] = statement.name
+    return sorted([*tiles, *rows.values()], key=_iterations, reverse=True)
+
+
+def _iterations(group: TileGroup | RowGroup) -> int:
+    if isinstance(group, TileGroup):
+        return group.reduction.iterations
+    return sum(statement.iterations for statement in (group.root, *group.producers))
+
+
+def _epilogue(program: Program, reduction: Statement) -> Statement | None:
+    match program.consumers(reduction.name):
+        case [only] if not only.combine and only.shape == reduction.shape:
+            return only if _shared_depth(reduction, only) == len(only.axes) else None
+    return None
+
+
+def _shared_depth(producer: Statement, consumer: Statement) -> int:
+    """How many leading axes the consumer reads at its own position."""
+    reads = consumer.reads(producer.name)
+    for depth, (ours, theirs) in enumerate(zip(producer.axes, consumer.axes, strict=False)):
+        if ours.extent != theirs.extent or any(r.subscripts[depth] != theirs.index for r in reads):
+            return depth
+    return min(len(producer.axes), len(consumer.axes))

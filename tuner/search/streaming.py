@@ -1,0 +1,93 @@
+"""Arranges a statement that has no reuse to win: its inner loops just follow memory."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from tuner.ops.program import Axis, Program, Statement
+from tuner.schedule.loop_steps import parallel, reorder, tile, unroll, vectorize
+from tuner.schedule.trace import Trace
+from tuner.search.access import accesses
+from tuner.search.blocks import cut
+
+_FEWEST_TRANSPOSED = 4
+_FEWEST_PARALLEL_ITERATIONS = 8192
+
+
+@dataclass(frozen=True)
+class Direction:
+    along: Axis | None
+    """The axis to vectorise."""
+    across: Axis | None = None
+    """Where the largest operand runs along another axis: that one, to transpose in blocks."""
+
+
+def direction(program: Program, statement: Statement) -> Direction:
+    reads = sorted(accesses(program, statement), key=lambda access: -access.elements)
+    axes = [axis for axis in statement.reduce_axes or statement.axes if axis.extent > 1]
+    if not axes or not reads:
+        return Direction(axes[-1] if axes else None)
+    contiguous = [axis for axis in axes if reads[0].strides.get(axis.name) == 1]
+    if statement.combine:
+        return Direction(max(contiguous or axes[-1:], key=lambda axis: axis.extent))
+    is_strided = abs(reads[0].strides.get(axes[-1].name) or 0) > 2
+    if is_strided and contiguous and contiguous[-1].extent >= _FEWEST_TRANSPOSED:
+        return Direction(axes[-1], contiguous[-1])
+    return Direction(axes[-1])
+
+
+def arrange(
+    trace: Trace,
+    name: str,
+    way: Direction,
+    lanes: int,
+    count: int,
+    outer: Mapping[str, tuple[int, ...]] | None = None,
+) -> None:
+    """Orders and marks a statement's loops, inside the tile loops that `outer` asks for."""
+    statement, outer = trace.program.statement(name), outer or {}
+    lanes = fitting_lanes(way.along, lanes)
+    sizes = {axis.name: outer.get(axis.name, ()) for axis in statement.all_axes}
+    for axis in (way.across, way.along) if way.across else ():
+        assert axis
+        sizes[axis.name] += (min((lanes, *sizes[axis.name])),)
+    for axis_name, tiles in sizes.items():
+        if tiles:
+            trace.apply(tile, name, axis_name, tiles)
+    depth = max(map(len, outer.values()), default=0)
+    first = [f"{a}.{level}" for level in range(depth) for a in outer if level < len(outer[a])]
+    last = [f"{a.name}.{len(sizes[a.name])}" for a in (way.along, way.across) if a]
+    every = (f"{a}.{level}" for a, tiles in sizes.items() for level in range(len(tiles) + 1))
+    middle = [loop for loop in every if loop not in first + last]
+    trace.apply(reorder, name, (*first, *middle, *last))
+    if way.across:
+        trace.apply(unroll, name, last[1], lanes)
+    if way.along:
+        trace.apply(vectorize, name, last[0], lanes, 1 if way.across else count)
+
+
+def fitting_lanes(axis: Axis | None, lanes: int) -> int:
+    """Narrower vectors for a short axis."""
+    while axis and lanes > 4 and axis.extent <= lanes // 2:
+        lanes //= 2
+    return lanes
+
+
+def thread_blocks(statement: Statement, way: Direction, lanes: int, pieces: int) -> dict[str, int]:
+    granules = {way.along: 4 * lanes, way.across: lanes}
+    sizes = cut(statement.shape, tuple(granules.get(axis, 1) for axis in statement.axes), pieces)
+    return {axis.name: size for axis, size in zip(statement.axes, sizes, strict=True)}
+
+
+def is_worth_threads(iterations: int, threads: int) -> bool:
+    return threads > 1 and iterations >= _FEWEST_PARALLEL_ITERATIONS
+
+
+def arrange_copy(trace: Trace, name: str, lanes: int, threads: int) -> None:
+    statement = trace.program.statement(name)
+    way, blocks = direction(trace.program, statement), {}
+    if is_worth_threads(math.prod(statement.shape), threads):
+        blocks = thread_blocks(statement, way, lanes, 8 * threads)
+    arrange(trace, name, way, lanes, 2, {axis: (size,) for axis, size in blocks.items()})
+    if blocks:
+        trace.apply(parallel, name, tuple(f"{axis}.0" for axis in blocks), False)

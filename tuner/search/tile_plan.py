@@ -1,0 +1,280 @@
+"""The decisions for a reduction that is held in a register tile, and their options.
+
+    parallel for each block:
+      for each block of the reduction:
+        for each tile of columns, for each tile of rows:      (or rows outside)
+          for each term: rows x vectors of accumulators
+
+Vectors run along the column axis, or in the dot form along a reduction axis.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+
+from tuner.base.target import Architecture
+from tuner.ops.program import Axis, Program
+from tuner.search.access import Access, accesses
+from tuner.search.blocks import ceil_div, count_pieces, cuts
+from tuner.search.chooser import Chooser
+from tuner.search.groups import TileGroup
+from tuner.search.streaming import fitting_lanes, is_worth_threads
+
+_FEWEST_ACCUMULATORS = 8
+"""Two units with a latency of four need this many sums in flight."""
+_REDUCTION_BLOCKS = (1024, 512, 256, 128)
+_LARGEST_WINDOW = 9
+_MAX_COPY_GROWTH = 8
+_SMALL_COPY = 1 << 16
+_MAX_PACKED_OPERANDS = 4
+
+
+class Packing(StrEnum):
+    NONE = "none"
+    PLAIN = "plain"
+    """The same order, padded, and with a strided axis split into its phases."""
+    PANEL = "panel"
+    """A tile's elements side by side: for a convolution, blocked channels."""
+    INNER = "inner"
+    """The reduction axis innermost: channels last."""
+
+
+class When(StrEnum):
+    ONCE = "once"
+    BLOCK = "block"
+    TILE = "tile"
+
+
+@dataclass(frozen=True)
+class Tile:
+    vector: Axis
+    lanes: int
+    vectors: int
+    column: Axis
+    row: Axis | None
+    sizes: Mapping[str, int]
+    """For every spatial axis."""
+
+    @property
+    def is_dot(self) -> bool:
+        return self.vector != self.column
+
+
+@dataclass(frozen=True)
+class TilePlan:
+    tile: Tile
+    others: tuple[Axis, ...]
+    """The spatial axes besides the column, outermost first."""
+    blocks: Mapping[str, int]
+    columns_outside: bool
+    """Among blocks. It decides along which axis threads get their shares."""
+    columns_inside: bool
+    """Among a block's tiles."""
+    copies: tuple[tuple[Packing, When], ...]
+    reduce_order: tuple[Axis, ...]
+    reduce_block: int | None
+    """Along the first axis of `reduce_order`."""
+    unroll: int
+    dynamic: bool
+
+
+class TilePlanner:
+    def __init__(
+        self, program: Program, group: TileGroup, arch: Architecture, threads: int
+    ) -> None:
+        self.arch, self.group = arch, group
+        self.reduction = reduction = group.reduction
+        self.threads = threads if is_worth_threads(reduction.iterations // 8, threads) else 1
+        self.accesses = accesses(program, reduction)
+        self.spatial = [axis for axis in reduction.axes if axis.extent > 1]
+        self._lanes = arch.vector_bytes // reduction.dtype.size
+        self._vector_axes = {axis.name: axis for axis in self._find_vector_axes()}
+
+    def _find_vector_axes(self) -> list[Axis]:
+        def can_pack(access: Access, axis: Axis) -> bool:
+            stride = access.strides.get(axis.name)
+            return stride in (None, 1) or access.own_dimension(axis.name) is not None
+
+        *leading, last = self.spatial
+        long_enough = min(self._lanes // 2, last.extent + 1)
+        packable = (a for a in leading if all(can_pack(access, a) for access in self.accesses))
+        contiguous = (
+            axis
+            for axis in self.reduction.reduce_axes
+            if all(access.strides.get(axis.name, 1) == 1 for access in self.accesses)
+        )
+        dots = (axis for axis in contiguous if axis.extent >= self._lanes)
+        return [last, *(axis for axis in packable if axis.extent >= long_enough), *dots]
+
+    def plan(self, chooser: Chooser) -> TilePlan:
+        tile = self._tile(chooser)
+        column, sizes = tile.column, tile.sizes
+        wide = [a for a in self.accesses if a.varies(column.name, sizes[column.name])]
+        others = sorted(
+            (axis for axis in self.spatial if axis != column),
+            key=lambda a: (a == tile.row, not any(a.name in access.strides for access in wide)),
+        )
+        blocks, several_tiles, several_blocks = {}, [], []
+        for name, axes in (("column_blocks", [column]), ("row_blocks", others)):
+            extents, granules = tuple(a.extent for a in axes), tuple(sizes[a.name] for a in axes)
+            options = cuts(extents, granules, self.threads)
+            pieces = chooser.pick(name, list(options))
+            blocks |= {a.name: size for a, size in zip(axes, options[pieces], strict=True)}
+            several_tiles.append(options[pieces] != granules)
+            several_blocks.append(pieces > 1)
+        outside = all(several_blocks) and chooser.pick("outer", ("rows", "columns")) == "columns"
+        inside = several_tiles[0]
+        if all(several_tiles):
+            inside = chooser.pick("inner", ("rows", "columns")) == "columns"
+        copies = tuple(
+            self._copy(chooser, number, tile, inside, all(several_tiles))
+            for number in range(len(self.accesses))
+        )
+        order = self._reduce_order(tile, copies)
+        extents = tuple(axis.extent for axis in self.spatial)
+        pieces = count_pieces(extents, tuple(blocks[axis.name] for axis in self.spatial))
+        can_balance = pieces > self.threads > 1
+        return TilePlan(
+            tile,
+            tuple(others),
+            blocks,
+            outside,
+            inside,
+            copies,
+            order,
+            self._reduce_block(chooser, tile, order, blocks),
+            1 if tile.is_dot else chooser.pick("unroll", _unroll_options(order)),
+            can_balance and chooser.pick("threads", ("static", "dynamic")) == "dynamic",
+        )
+
+    def _tile(self, chooser: Chooser) -> Tile:
+        vector = self._vector_axes[chooser.pick("vector_axis", list(self._vector_axes))]
+        widest = fitting_lanes(vector, self._lanes)
+        lanes = chooser.pick("lanes", [widest, widest // 2] if widest >= 16 else [widest])
+        column = vector if vector in self.spatial else self.spatial[-1]
+        candidates = [axis for axis in reversed(self.spatial) if axis != column]
+        reusing = [
+            axis
+            for axis in candidates
+            if any(
+                column.name in a.strides and a.strides.get(axis.name) is None for a in self.accesses
+            )
+        ]
+        rows = {axis.name: axis for axis in reusing or candidates[:1]}
+        row = rows[chooser.pick("row_axis", list(rows))] if rows else None
+        registers = self.arch.vector_registers - (1 if self.arch.fused_multiply_add else 2)
+        sizes = dict.fromkeys((axis.name for axis in self.spatial), 1)
+        if vector == column:
+            most = 8 if row else registers // 2
+            vectors = chooser.pick("vectors", _balanced(ceil_div(vector.extent, lanes), 1, most))
+            sizes[column.name], width = vectors * lanes, vectors
+        else:
+            sizes[column.name] = chooser.pick("columns", _balanced(column.extent, 1, 8))
+            needed = _FEWEST_ACCUMULATORS // min(sizes[column.name] * (row.extent if row else 1), 8)
+            vectors = chooser.pick("vectors", sorted({1, needed}, reverse=True))
+            width = sizes[column.name] * vectors
+        if row:
+            most = max((registers - width) // width, 1)
+            fewest = min(ceil_div(_FEWEST_ACCUMULATORS, width), most, row.extent)
+            sizes[row.name] = chooser.pick("rows", _balanced(row.extent, fewest, most))
+        return Tile(vector, lanes, vectors, column, row, sizes)
+
+    def _copy(
+        self, chooser: Chooser, number: int, tile: Tile, columns_inside: bool, is_grid: bool
+    ) -> tuple[Packing, When]:
+        access = self.accesses[number]
+        options = self._packings(access, tile)
+        options = options if number < _MAX_PACKED_OPERANDS else options[:1]
+        packing = Packing(chooser.pick(f"pack{number}", [option.value for option in options]))
+        if packing == Packing.NONE or access.constant:
+            return packing, When.ONCE
+        moments = [When.BLOCK, When.ONCE]
+        fastest = tile.column if columns_inside else tile.row
+        if is_grid and fastest and fastest.name not in access.strides:
+            moments.append(When.TILE)
+        return packing, When(chooser.pick(f"when{number}", [when.value for when in moments]))
+
+    def _packings(self, access: Access, tile: Tile) -> list[Packing]:
+        is_padded = access.operand.fill is not None
+        touched = math.prod(a.extent for a in self.reduction.all_axes if a.name in access.strides)
+        if not access.strides or access.elements > max(_MAX_COPY_GROWTH * touched, _SMALL_COPY):
+            return [Packing.NONE]
+        as_it_is = Packing.PLAIN if is_padded else Packing.NONE
+        if tile.is_dot or not any(a.name in access.strides for a in self.reduction.reduce_axes):
+            return [as_it_is]
+        axis = panel_axis(access, tile)
+        panels = [] if axis is None else [Packing.PANEL]
+        if access.varies(tile.vector.name, tile.sizes[tile.vector.name]):
+            if access.strides[tile.vector.name] == 1:
+                return panels + [as_it_is] * (not (panels and access.constant))
+            if phases(access, tile) > 1:
+                return list(dict.fromkeys([Packing.PLAIN, as_it_is]))
+            return [*panels, as_it_is][: 1 if access.constant else 2]
+        if access.constant and panels:
+            return panels
+        reduced = (access.own_dimension(a.name) for a in self.reduction.reduce_axes)
+        has_channels = any(d is not None and d < len(access.subscripts) - 2 for d in reduced)
+        return [as_it_is, *panels, *[Packing.INNER] * has_channels]
+
+    def _reduce_order(
+        self, tile: Tile, copies: tuple[tuple[Packing, When], ...]
+    ) -> tuple[Axis, ...]:
+        """Follows the memory of the largest operand that panels do not rearrange to suit."""
+        pairs = zip(self.accesses, copies, strict=True)
+        guide, (packing, _) = max(
+            pairs, key=lambda p: (not p[0].constant, p[0].elements), default=(None, (None, None))
+        )
+
+        def depth(axis: Axis) -> tuple[bool, int]:
+            if guide is None:
+                return axis == tile.vector, 0
+            moved = packing == Packing.INNER and guide.own_dimension(axis.name) is not None
+            return axis == tile.vector or moved, -abs(guide.strides.get(axis.name) or 0)
+
+        return tuple(sorted(self.reduction.reduce_axes, key=depth))
+
+    def _reduce_block(
+        self, chooser: Chooser, tile: Tile, order: tuple[Axis, ...], blocks: Mapping[str, int]
+    ) -> int | None:
+        extent, inner = order[0].extent, math.prod(axis.extent for axis in order[1:])
+        block_bytes = math.prod(blocks.values()) * self.reduction.dtype.size
+        is_buffered = bool(self.group.epilogue) or tile.vector != self.spatial[-1]
+        if (
+            tile.is_dot
+            or any(a.bound for a in order)
+            or (is_buffered and block_bytes > self.arch.l2_bytes)
+        ):
+            return None
+        counts = {ceil_div(extent * inner, terms) for terms in _REDUCTION_BLOCKS}
+        sizes = {ceil_div(extent, count) for count in counts} - {1}
+        size = chooser.pick("reduction_block", sorted({extent, *sizes}, reverse=True))
+        return size if size < extent else None
+
+
+def panel_axis(access: Access, tile: Tile) -> Axis | None:
+    """The tile axis along which the operand can be packed into panels."""
+    for axis in filter(None, (tile.column, tile.row)):
+        if access.varies(axis.name, tile.sizes[axis.name]):
+            return axis if access.own_dimension(axis.name) is not None else None
+    return None
+
+
+def phases(access: Access, tile: Tile) -> int:
+    """The stride at which vectors walk the last dimension, where no other holds them."""
+    stride = access.strides.get(tile.vector.name) or 1
+    return stride if stride > 1 and access.subscripts[-1].stride(tile.vector.name) == stride else 1
+
+
+def _balanced(extent: int, fewest: int, most: int) -> list[int]:
+    """Tile sizes that leave no needlessly short tail, largest first."""
+    sizes = {ceil_div(extent, ceil_div(extent, size)) for size in range(fewest, most + 1)}
+    return sorted(sizes, reverse=True)
+
+
+def _unroll_options(order: tuple[Axis, ...]) -> list[int]:
+    """Whole windows, or a few terms of a long axis."""
+    if order[-1].extent > _LARGEST_WINDOW:
+        return [1, 2, 4]
+    windows = (math.prod(axis.extent for axis in order[-rank:]) for rank in (1, 2))
+    return sorted({1, *(terms for terms in windows if terms <= _LARGEST_WINDOW)})

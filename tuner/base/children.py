@@ -1,24 +1,33 @@
-"""How this package starts Python processes of its own."""
+"""Starts and imports our own code so that a user's `api` or `workers` cannot stand in for it."""
 
+import importlib
 import os
 import sys
 from pathlib import Path
 
-# Our packages are imported before the path is put back, so a user's own `api` cannot win.
+_ROOT = str(Path(__file__).parents[2])
 _BOOTSTRAP = """\
 import runpy, sys
-root, module = sys.argv.pop(1), sys.argv.pop(1)
-sys.path.insert(0, root)
-import api, tuner, workers
+sys.path.insert(0, sys.argv.pop(1))
+from tuner.base.children import import_own_packages
 del sys.path[0]
-runpy.run_module(module, run_name="__main__")
+import_own_packages()
+runpy.run_module(sys.argv.pop(1), run_name="__main__")
 """
 
 
+def import_own_packages() -> None:
+    sys.path.insert(0, _ROOT)
+    try:
+        for package in ("api", "workers"):
+            importlib.import_module(package)
+    finally:
+        sys.path.remove(_ROOT)
+
+
 def python_command(module: str, *arguments: str) -> list[str]:
-    """Runs one of our modules from this very installation, whatever the working folder holds."""
-    root = str(Path(__file__).parents[2])
-    return [sys.executable, "-P", "-c", _BOOTSTRAP, root, module, *arguments]
+    """Runs one of our modules from this very installation."""
+    return [sys.executable, "-P", "-c", _BOOTSTRAP, _ROOT, module, *arguments]
 
 
 def child_environment() -> dict[str, str]:

@@ -17,7 +17,8 @@ def _as_int(value: object) -> object:
     """JSON has one kind of number, so 512.0 is 512. Fractions, text and booleans are not."""
     if isinstance(value, float) and value.is_integer():
         return int(value)
-    return int(value) if isinstance(value, numbers.Integral) and type(value) is not bool else value
+    is_number = not isinstance(value, bool)
+    return int(value) if is_number and isinstance(value, numbers.Integral) else value
 
 
 WholeNumber = Annotated[int, BeforeValidator(_as_int)]

@@ -153,7 +153,8 @@ class Helpers:
         portable = "$T a = {0};\n__builtin_memcpy(&a, p, n * sizeof *p);\nreturn a;"
         bits = 8 * ctype.bytes
         if self._is_native(ctype, "avx512vl"):
-            masked = f"return __builtin_ia32_loadups{bits}_mask((const void *)p, ($T){{0}}, (1 << n) - 1);"
+            builtin = f"__builtin_ia32_loadups{bits}_mask"
+            masked = f"return {builtin}((const void *)p, ($T){{0}}, (1 << n) - 1);"
         elif self._is_native(ctype, "avx"):
             mask = f"($I){{{', '.join(map(str, range(ctype.lanes)))}}} < n"
             builtin = f"__builtin_ia32_maskloadps{bits if bits > 128 else ''}"

@@ -38,7 +38,7 @@ def print_module(
     dropped, dropped_bytes = lay_out(b for b in held if b not in kept)
     addresses = {buffer: f"module->kept + {offset}" for buffer, offset in kept.items()}
     addresses |= {buffer: f"dropped + {offset}" for buffer, offset in dropped.items()}
-    passed = {}
+    passed: dict[Buffer, str] = {}
     for array, scope in (("inputs", Scope.INPUT), ("outputs", Scope.OUTPUT)):
         buffers = (b for b in kernel.tensors if b.scope == scope and b not in fixed)
         passed |= {buffer: f"{array}[{position}]" for position, buffer in enumerate(buffers)}

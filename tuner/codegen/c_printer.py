@@ -129,8 +129,8 @@ def print_value(value: Value, helpers: Helpers) -> str:
             return f"({print_index(index)} >= 0)"
         case v.FromIndex(index):
             return f"({name})({print_index(index)})"
-        case v.Local(local, element=element):
-            return local if element is None else f"{local}[{element}]"
+        case v.Local(local, element=row):
+            return local if row is None else f"{local}[{row}]"
         case v.VectorLoad(tensor, offset, 2, active):
             element = f"{tensor}[{print_index(offset)}]"
             return f"{helpers.function('load_even', ctype)}(&{element}, {active})"

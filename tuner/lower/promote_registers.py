@@ -33,7 +33,7 @@ def promote_registers(statement: Stmt) -> Stmt:
 
     def variable_for(node: Stmt | Value) -> Local | None:
         piece = _piece(node, buffer.name)
-        return piece and variables[piece]
+        return variables[piece] if piece else None
 
     def promote(inner: Stmt) -> Stmt:
         inner = loops.map_own_values(inner, lambda value: rewrite(value, variable_for))

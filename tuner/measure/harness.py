@@ -104,7 +104,7 @@ class Harness:
         deadline = time.perf_counter() + seconds
         for turn in range(rounds):
             # Each round starts elsewhere, so that none always follows the same neighbour.
-            for position in np.roll(np.arange(len(candidates)), turn):
+            for position in ((turn + n) % len(candidates) for n in range(len(candidates))):
                 samples[position].append(self._sample(candidates[position]) * 1e3)
             is_settled = turn > 0 or candidates[0].seconds > _LONG_RUN_S
             is_lost = is_settled and min(samples[0]) > give_up * max(samples[-1])

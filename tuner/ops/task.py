@@ -10,7 +10,7 @@ from typing import Any
 
 from tuner.base.dtypes import DType
 from tuner.base.errors import InputError
-from tuner.ir.index import Atom, Div, Index, Mod, linear
+from tuner.ir.index import Atom, Div, Index, Mod, linear, variable
 from tuner.ir.value import Call, Const, FromIndex, Holds, Load, Op, Value, loads, walk
 from tuner.ops.program import Axis, Input, Program, Statement
 
@@ -177,5 +177,7 @@ def _decode_index(data: Json) -> Index:
         kind, arg, by = atom
         return (Div if kind == "div" else Mod)(_decode_index(arg), int(by))
 
-    const, *terms = [0, [1, data]] if isinstance(data, str) else data
+    if isinstance(data, str):
+        return variable(data)
+    const, *terms = data
     return linear(((decode(atom), int(c)) for c, atom in terms), int(const))

@@ -22,7 +22,7 @@ def check_names(role: str, given: object, known: Collection[str], required: bool
 
 def readable(value: object, tensor: TensorInfo) -> NDArray[Any]:
     """Copies only what is not contiguous."""
-    return np.require(_view(value, tensor), requirements="CAE")
+    return np.require(_view(value, tensor), requirements=("C", "A"))
 
 
 def writable(value: object, tensor: TensorInfo) -> NDArray[Any]:
@@ -43,8 +43,12 @@ def _view(value: Any, tensor: TensorInfo) -> NDArray[Any]:
     else:
         kind = type(value).__name__
         raise InputError(f"{tensor.name} is a {kind}; give a NumPy array or a DLPack tensor")
-    if array.shape != tensor.shape:
-        raise InputError(f"{tensor.name} has shape {list(array.shape)}, not {list(tensor.shape)}")
-    if array.dtype != tensor.dtype:
-        raise InputError(f"{tensor.name} has dtype {array.dtype}, not {tensor.dtype}; convert it")
+    check_fit(array.shape, array.dtype, tensor)
     return array
+
+
+def check_fit(shape: tuple[int, ...], dtype: np.dtype[Any], tensor: TensorInfo) -> None:
+    if shape != tensor.shape:
+        raise InputError(f"{tensor.name} has shape {list(shape)}, not {list(tensor.shape)}")
+    if dtype != tensor.dtype:
+        raise InputError(f"{tensor.name} has dtype {dtype}, not {tensor.dtype}; convert it")

@@ -70,7 +70,7 @@ def _check(code: int) -> None:
 def address_of(array: NDArray[Any]) -> int:
     """Of a contiguous array. The buffer protocol is several times quicker than `.ctypes`."""
     try:
-        return ctypes.addressof(ctypes.c_char.from_buffer(array))
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type]
     except (TypeError, ValueError):
         return array.ctypes.data
 

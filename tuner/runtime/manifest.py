@@ -9,7 +9,7 @@ from typing import Any, Literal
 from tuner.base.abi import ABI_VERSION, TensorInfo
 from tuner.base.dtypes import DType
 from tuner.base.errors import InputError
-from tuner.base.files import read_json
+from tuner.base.files import check_writable, read_json
 
 MANIFEST_FORMAT = 1
 MANIFEST_FILE = "manifest.json"
@@ -78,6 +78,16 @@ def read_manifest(folder: Path) -> Manifest:
         raise
     except (LookupError, TypeError, ValueError, OverflowError) as error:
         raise InputError(f"{path} is not a valid manifest ({error!r:.80})") from None
+
+
+def check_destination(folder: Path) -> None:
+    """A module may replace an earlier one, but not some other program's manifest."""
+    check_writable(folder / MANIFEST_FILE)
+    if (folder / MANIFEST_FILE).exists():
+        try:
+            read_manifest(folder)
+        except InputError as error:
+            raise InputError(f"{folder} would be overwritten, but {error}") from None
 
 
 def _tensor(data: Any) -> TensorInfo:

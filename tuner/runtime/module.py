@@ -17,7 +17,13 @@ from tuner.base.errors import InputError
 from tuner.base.files import PathLike, read_bytes, replacing
 from tuner.runtime import arrays
 from tuner.runtime.library import Library, address_of, aligned_bytes, aligned_empty, pointer_array
-from tuner.runtime.manifest import MANIFEST_FILE, WEIGHTS_FILE, KernelInfo, read_manifest
+from tuner.runtime.manifest import (
+    MANIFEST_FILE,
+    WEIGHTS_FILE,
+    KernelInfo,
+    check_destination,
+    read_manifest,
+)
 
 _MAX_LIBRARY_BYTES = 1 << 30
 
@@ -93,6 +99,7 @@ class Module:
     def save(self, folder: PathLike) -> None:
         """Writes the compiled folder. Other files in it are left alone."""
         destination = Path(folder)
+        check_destination(destination)
         self._binary()
         # The manifest goes last: until it does, its checksum shows that the folder is mixed.
         for name in (*self._manifest.files, MANIFEST_FILE):

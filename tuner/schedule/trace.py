@@ -69,4 +69,5 @@ def replay(program: Program, steps: Iterable[Step]) -> Domain:
 @cache
 def _argument_reader(name: str) -> TypeAdapter[Any]:
     _, *parameters = inspect.signature(STEPS[name]).parameters.values()
-    return TypeAdapter(tuple.__class_getitem__(tuple(p.annotation for p in parameters)))
+    arguments: Any = tuple.__class_getitem__(tuple(p.annotation for p in parameters))
+    return TypeAdapter(arguments)

@@ -115,7 +115,8 @@ class TilePlanner:
             (axis for axis in self.spatial if axis != column),
             key=lambda a: (a == tile.row, not any(a.name in access.strides for access in wide)),
         )
-        blocks, several_tiles, several_blocks = {}, [], []
+        blocks: dict[str, int] = {}
+        several_tiles, several_blocks = [], []
         for name, axes in (("column_blocks", [column]), ("row_blocks", others)):
             extents, granules = tuple(a.extent for a in axes), tuple(sizes[a.name] for a in axes)
             options = cuts(extents, granules, self.threads)

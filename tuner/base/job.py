@@ -1,0 +1,53 @@
+"""A job as users see it: over REST, from `--json` and from `tuner.tune`."""
+
+from datetime import datetime
+from enum import StrEnum
+
+from pydantic import BaseModel, ConfigDict
+
+
+class JobState(StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    DONE = "done"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+
+    @property
+    def is_active(self) -> bool:
+        return self in (JobState.QUEUED, JobState.RUNNING)
+
+
+class JobTask(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    name: str
+    count: int
+    trials_done: int
+    default_ms: float | None
+    best_ms: float | None
+    best_gflops: float | None
+    spread: float | None
+    """The interquartile range of the winner's final timings, as a share of their median."""
+    note: str | None
+    error: str | None
+
+
+class Job(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    id: str
+    name: str
+    state: JobState
+    error: str | None
+    target: str
+    threads: int
+    seed: int
+    trials: int | None
+    time_s: float | None
+    trials_done: int
+    elapsed_s: float
+    default_ms: float | None
+    best_ms: float | None
+    created_at: datetime
+    tasks: list[JobTask]

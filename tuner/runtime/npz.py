@@ -1,0 +1,48 @@
+"""Reads and writes NumPy's .npz archives."""
+
+import zipfile
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tuner.base.abi import TensorInfo
+from tuner.base.errors import InputError
+from tuner.base.files import reason, replacing
+from tuner.runtime.arrays import check_fit, check_names
+
+_HEADER_READERS = {1: np.lib.format.read_array_header_1_0, 2: np.lib.format.read_array_header_2_0}
+
+
+def read_npz(path: Path, tensors: Mapping[str, TensorInfo], role: str) -> dict[str, NDArray[Any]]:
+    """Checks each array's header against its tensor before any data is read."""
+    arrays = {}
+    try:
+        with zipfile.ZipFile(path) as archive:
+            members = {member.removesuffix(".npy"): member for member in archive.namelist()}
+            check_names(role, members, tensors, required=False)
+            for name, member in members.items():
+                with archive.open(member) as file:
+                    major, _ = np.lib.format.read_magic(file)
+                    shape, _, dtype = _HEADER_READERS[major](file)
+                    check_fit(shape, dtype, tensors[name])
+                    file.seek(0)
+                    arrays[name] = np.lib.format.read_array(file, allow_pickle=False)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {reason(error)}") from None
+    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, RuntimeError, ValueError) as error:
+        raise InputError(f"{path} is not an archive as numpy.savez writes: {error}") from None
+    return arrays
+
+
+def write_npz(path: Path, arrays: Mapping[str, NDArray[Any]]) -> None:
+    # Not `numpy.savez`, which would take an output named `file` for its own argument.
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array)

@@ -1,0 +1,100 @@
+"""Tuning logs: JSON Lines, a record a line."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tuner.base.errors import InputError
+from tuner.base.fields import validate
+from tuner.base.files import check_writable, decode_text, parse_json, read_bytes, replacing
+from tuner.base.locks import locked
+from tuner.store.record import LOG_FORMAT, Record
+
+MAX_LOG_BYTES = 256 << 20
+
+Warn = Callable[[str], None]
+
+
+@dataclass(frozen=True)
+class Entry:
+    record: Record
+    origin: str
+    """Where it was read, for messages."""
+
+
+def read_log(path: Path, warn: Warn) -> list[Entry]:
+    return parse_log(decode_text(read_bytes(path, MAX_LOG_BYTES)), str(path), warn)
+
+
+def parse_log(text: str, name: str, warn: Warn) -> list[Entry]:
+    """Skips a bad line with a warning, but refuses text in which no line is like a record."""
+    entries, problems = [], []
+    for number, line in _lines(text):
+        try:
+            entries.append(Entry(_parse_record(line), f"{name}, line {number}"))
+        except InputError as error:
+            problems.append((f"line {number}", error, line))
+    if problems and not entries and not any(_looks_like_record(line) for *_, line in problems):
+        raise InputError(f"{name} is not a tuning log: {problems[0][0]}: {problems[0][1]}")
+    for where, problem, _ in problems:
+        warn(f"{name}, {where} is skipped: {problem}")
+    return entries
+
+
+def format_log(records: Iterable[Record]) -> str:
+    return "".join(json.dumps(r.model_dump(), separators=(",", ":")) + "\n" for r in records)
+
+
+def check_mergeable(path: Path) -> None:
+    """Fails before any tuning where `path` cannot be written or holds something else."""
+    check_writable(path)
+    if path.is_file():
+        read_log(path, lambda _: None)
+
+
+def merge_into_log(path: Path, records: Sequence[Record]) -> None:
+    """Adds records and drops those that they outran. Every other line stays, readable or not."""
+    check_writable(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with locked(path.resolve().parent):
+        text = decode_text(read_bytes(path, MAX_LOG_BYTES)) if path.is_file() else ""
+        new, kept = {record.key: record for record in records}, []
+        present = set()
+        for _, line in _lines(text):
+            try:
+                old = _parse_record(line)
+            except InputError:
+                kept.append(line)
+                continue
+            ours = new.get(old.key)
+            if ours == old:
+                present.add(old.key)
+            elif ours and old.schedule_id in (ours.schedule_id, *ours.outran):
+                continue
+            kept.append(line)
+        added = format_log(record for key, record in new.items() if key not in present)
+        with replacing(path) as file:
+            file.write(("".join(f"{line}\n" for line in kept) + added).encode())
+
+
+def _lines(text: str) -> Iterator[tuple[int, str]]:
+    # Logs joined by `cat` may have a byte order mark in the middle.
+    raw = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
+    lines = (line.strip().lstrip("\ufeff") for line in raw)
+    return ((number, line) for number, line in enumerate(lines, 1) if line)
+
+
+def _looks_like_record(line: str) -> bool:
+    return line.startswith("{") and '"format"' in line
+
+
+def _parse_record(line: str) -> Record:
+    data = parse_json(line)
+    if not isinstance(data, dict) or type(data.get("format")) is not int:
+        raise InputError("it is not a record")
+    if data["format"] > LOG_FORMAT:
+        raise InputError(f"log format {data['format']} needs a newer Tensor Tuner")
+    record = validate(Record, data)
+    record.decoded_task()
+    return record

@@ -1,0 +1,67 @@
+"""`tuner doctor`: tries each thing that tuning needs, and names the one that fails."""
+
+import importlib
+import shlex
+from collections.abc import Callable
+from contextlib import closing
+
+from tuner.base import host
+from tuner.base.errors import InputError, TunerError
+from tuner.base.settings import Settings
+from tuner.base.target import ARCHITECTURES, host_target
+from tuner.base.version import VERSION
+from tuner.codegen.toolchain import compiler_command
+from tuner.driver.client import Client
+from tuner.driver.compiling import compile
+from tuner.store.database import Database
+
+
+def run_doctor(server: str | None) -> None:
+    checks: dict[str, Callable[[], str]] = {
+        "version": lambda: VERSION,
+        "target": lambda: f"{host_target().name}, {host.usable_cores()} usable cores",
+        "also runs": _runnable_architectures,
+        "compiler": lambda: shlex.join(compiler_command(host_target().arch)),
+        "kernel": _check_kernel,
+        "cost model": _check_cost_model,
+        "database": _check_database,
+    }
+    if address := server or Settings().server:
+        checks["server"] = lambda: _check_server(address)
+    failures = {}
+    for name, check in checks.items():
+        try:
+            print(f"ok      {name}: {check()}")
+        except TunerError as error:
+            failures[name] = error
+            print(f"FAILED  {name}: {error}")
+    for name, failure in failures.items():
+        kind = InputError if isinstance(failure, InputError) else TunerError
+        raise kind(f"the first check that failed is {name}: {failure}")
+
+
+def _runnable_architectures() -> str:
+    return ", ".join(f"cpu:{a.name}" for a in ARCHITECTURES.values() if not a.missing_features())
+
+
+def _check_kernel() -> str:
+    compile({"op": "matmul", "m": 67, "k": 45, "n": 83})
+    return "a matrix product builds with OpenMP, loads and gives right values"
+
+
+def _check_cost_model() -> str:
+    try:
+        return f"XGBoost {importlib.import_module('xgboost').__version__}"
+    except (ImportError, ValueError) as error:
+        raise TunerError(f"XGBoost does not load ({error}); reinstall xgboost-cpu") from None
+
+
+def _check_database() -> str:
+    with closing(Database(Settings())) as db:
+        return str(db.name)
+
+
+def _check_server(address: str) -> str:
+    with closing(Client(address)) as client:
+        client.jobs(limit=1)
+    return "it answers"

@@ -1,0 +1,181 @@
+"""The `tuner` command. Each subcommand imports what it needs, so that help appears at once."""
+
+import sys
+import warnings
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from tuner.base.errors import InputError, TunerError
+from tuner.base.version import VERSION
+
+app = typer.Typer(
+    help="Tunes and compiles tensor operators.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+Words = Annotated[
+    list[str],
+    Argument(metavar="WORKLOAD", help="A JSON file, or an operator: matmul m=512 k=512 n=512."),
+]
+Folder = Annotated[Path, Argument(metavar="DIR", help="A folder that `tuner compile` wrote.")]
+Target = Annotated[str | None, Option(help="cpu, cpu:ARCH, or a full name as `doctor` prints it.")]
+Threads = Annotated[int | None, Option(help="How many threads a kernel runs on.")]
+Logs = Annotated[list[Path] | None, Option("--log", help="A tuning log to apply. Repeatable.")]
+Server = Annotated[str | None, Option(metavar="URL", help="The address of a `tuner serve`.")]
+Inputs = Annotated[Path | None, Option("-i", "--inputs", help="An .npz file; else random values.")]
+AsJson = Annotated[bool, Option("--json", help="Print one JSON document.")]
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"tuner {VERSION}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def tune(
+    workload: Words,
+    target: Target = None,
+    trials: Annotated[int | None, Option(help="Stop after so many trials.")] = None,
+    time: Annotated[str | None, Option(help="Stop after this long: 90s, 10m, 1h.")] = None,
+    threads: Threads = None,
+    seed: Annotated[int, Option(help="Seeds the search.")] = 0,
+    output: Annotated[Path | None, Option("-o", "--output", help="A log to merge into.")] = None,
+    server: Server = None,
+    detach: Annotated[bool, Option("--detach", help="Submit the job and return.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Search for a workload's fastest schedule. With no budget it gets 60 s."""
+    from tuner.cli.arguments import parse_duration, parse_workload
+    from tuner.cli.tuning import run_tune
+
+    options = {"target": target, "trials": trials, "threads": threads, "seed": seed}
+    time_s = None if time is None else parse_duration(time)
+    fields = {"workload": parse_workload(workload), "time_s": time_s, **options}
+    run_tune(fields, output, server, detach, as_json)
+
+
+@app.command("compile")
+def compile_(
+    workload: Words,
+    output: Annotated[Path, Option("-o", "--output", metavar="DIR", help="The folder to write.")],
+    log: Logs = None,
+    server: Server = None,
+    target: Target = None,
+    threads: Threads = None,
+    strict: Annotated[bool, Option("--strict", help="Fail unless every kernel is tuned.")] = False,
+    constants: Annotated[Path | None, Option(help="An .npz file of inputs to fix now.")] = None,
+    name: Annotated[str | None, Option(metavar="PREFIX", help="Starts the C names.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Build a shared library, applying the records in the given logs."""
+    from tuner.cli.arguments import parse_workload
+    from tuner.cli.modules import print_compiled
+    from tuner.driver.compiling import compile
+    from tuner.runtime.manifest import check_destination
+
+    check_destination(output)
+    module = compile(
+        parse_workload(workload),
+        log=log,
+        server=server,
+        target=target,
+        threads=threads,
+        strict=strict,
+        constants=constants,
+        name=name,
+    )
+    module.save(output)
+    print_compiled(output, as_json)
+
+
+@app.command()
+def run(
+    folder: Folder,
+    inputs: Inputs = None,
+    output: Annotated[Path | None, Option("-o", "--output", help="An .npz file to write.")] = None,
+    threads: Threads = None,
+) -> None:
+    """Run a compiled folder once."""
+    from tuner.cli.modules import run_module
+
+    run_module(folder, inputs, output, threads)
+
+
+@app.command()
+def bench(
+    folder: Folder, inputs: Inputs = None, threads: Threads = None, as_json: AsJson = False
+) -> None:
+    """Time a compiled folder: the median and the 95th percentile."""
+    from tuner.cli.modules import bench_module
+
+    bench_module(folder, inputs, threads, as_json)
+
+
+@app.command()
+def explain(workload: Words, log: Logs = None, target: Target = None) -> None:
+    """Print the schedule tree, loop IR and source that `compile` would use."""
+    from tuner.cli.arguments import parse_workload
+    from tuner.cli.explain import print_explanation
+
+    print_explanation(parse_workload(workload), log, target)
+
+
+@app.command()
+def serve(
+    host: Annotated[str, Option(help="A loopback address.")] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65535, help="0 takes any free port.")] = 8000,
+) -> None:
+    """Start the REST service and its worker."""
+    from tuner.base.children import import_own_packages
+
+    import_own_packages()
+    from api.server import run_server
+
+    run_server(host, port)
+
+
+@app.command()
+def jobs(
+    action: Annotated[str | None, Argument(metavar="[log|cancel]", show_default=False)] = None,
+    job_id: Annotated[str | None, Argument(metavar="[ID]", show_default=False)] = None,
+    server: Server = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the newest jobs, print one's log, or cancel one."""
+    from tuner.cli.jobs import run_jobs
+
+    run_jobs(action, job_id, server, as_json)
+
+
+@app.command()
+def doctor(server: Server = None) -> None:
+    """Check that this machine can build, run and store kernels."""
+    from tuner.cli.doctor import run_doctor
+
+    run_doctor(server)
+
+
+def main() -> None:
+    warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
+    try:
+        app(prog_name="tuner")
+    except (TunerError, OSError, MemoryError) as error:
+        print(f"error: {str(error) or 'out of memory'}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

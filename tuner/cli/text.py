@@ -1,0 +1,17 @@
+"""Tables and numbers, as the commands print them."""
+
+from collections.abc import Sequence
+
+
+def table(rows: Sequence[Sequence[object]]) -> str:
+    cells = [list(map(str, row)) for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def milliseconds(value: float | None) -> str:
+    return "-" if value is None else f"{value:.4g} ms" if value < 1e4 else f"{value:.0f} ms"
+
+
+def speed_up(default_ms: float | None, best_ms: float | None) -> str:
+    return f"{default_ms / best_ms:.2f}x" if default_ms and best_ms else "-"

@@ -1,0 +1,63 @@
+"""`tuner tune`."""
+
+import sys
+import warnings
+from collections.abc import Mapping
+from contextlib import closing
+from pathlib import Path
+
+from tuner.base.fields import validate
+from tuner.base.job import Job
+from tuner.base.settings import Settings
+from tuner.cli.progress import ProgressDisplay
+from tuner.cli.text import milliseconds, speed_up, table
+from tuner.driver.request import JobRequest
+from tuner.driver.tuning import check_succeeded, run_job
+
+
+def run_tune(
+    fields: Mapping[str, object], log: Path | None, server: str | None, detach: bool, as_json: bool
+) -> None:
+    request, display = validate(JobRequest, fields), ProgressDisplay()
+    try:
+        with closing(display):
+            job = run_job(request, log, server, display.show, warnings.warn, detach)
+    except KeyboardInterrupt:
+        if display.job and (server or Settings().server):
+            print(
+                f"the job carries on; `tuner jobs cancel {display.job.id}` ends it", file=sys.stderr
+            )
+        elif display.job:
+            print("interrupted; the trials are kept, and the same command resumes", file=sys.stderr)
+        sys.exit(1)
+    if as_json:
+        print(job.model_dump_json(indent=2))
+    elif detach:
+        print(job.id)
+    elif job.best_ms:
+        _print_results(job, log)
+    check_succeeded(job)
+
+
+def _print_results(job: Job, log: Path | None) -> None:
+    rows: list[tuple[object, ...]] = [
+        ("task", "trials", "default", "best", "spread", "speed-up", "GFLOP/s")
+    ]
+    rows += [
+        (
+            task.name,
+            task.trials_done,
+            milliseconds(task.default_ms),
+            milliseconds(task.best_ms),
+            "-" if task.spread is None else f"{task.spread:.1%}",
+            speed_up(task.default_ms, task.best_ms),
+            "-" if task.best_gflops is None else f"{task.best_gflops:.1f}",
+        )
+        for task in job.tasks
+    ]
+    print(table(rows))
+    for task in job.tasks:
+        if task.note:
+            print(f"{task.name}: {task.note}")
+    where = f"the records are in {log}" if log else f"`tuner jobs log {job.id}` prints its log"
+    print(f"job {job.id} took {job.elapsed_s:.1f} s on {job.target}; {where}")

@@ -1,0 +1,114 @@
+"""The REST client."""
+
+import secrets
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import httpx
+
+from tuner.base.errors import InputError, TunerError
+from tuner.base.job import Job
+from tuner.base.settings import Settings
+from tuner.driver.request import JobRequest
+from tuner.store.log import Entry, Warn, merge_into_log, parse_log
+from tuner.store.record import Record
+
+_POLL_S = 0.5
+_PATIENCE_S = 60
+"""How long a job is waited for while its server is away."""
+_PAGE = 1000
+
+
+class UnreachableError(TunerError):
+    pass
+
+
+class Client:
+    def __init__(self, server: str) -> None:
+        token = Settings().token
+        try:
+            url = httpx.URL(server if "://" in server else f"http://{server}")
+        except httpx.InvalidURL as error:
+            raise InputError(f"server: {server!r} is not a URL: {error}") from None
+        if url.scheme not in ("http", "https") or not url.host:
+            raise InputError(f"server: give a URL such as http://127.0.0.1:8000, not {server!r}")
+        self._name = str(url.copy_with(userinfo=b""))
+        self._http = httpx.Client(
+            base_url=url,
+            headers={b"Authorization": f"Bearer {token}".encode()} if token else None,
+            timeout=60,
+            trust_env=url.host not in ("127.0.0.1", "localhost", "::1"),
+        )
+
+    def close(self) -> None:
+        self._http.close()
+
+    def submit(self, request: JobRequest) -> Job:
+        body, key = request.model_dump(exclude_none=True), secrets.token_hex(16)
+        return self._job("POST", "/v1/jobs", json=body, headers={"Idempotency-Key": key})
+
+    def job(self, job_id: str) -> Job:
+        return self._job("GET", _job_path(job_id))
+
+    def cancel(self, job_id: str) -> Job:
+        return self._job("POST", f"{_job_path(job_id)}/cancel")
+
+    def jobs(self, limit: int) -> list[Job]:
+        return [Job(**job) for job in self._json("GET", "/v1/jobs", params={"limit": limit})]
+
+    def log(self, job_id: str) -> str:
+        return self._send("GET", f"{_job_path(job_id)}/log").text
+
+    def entries(self) -> list[Entry]:
+        found: list[Entry] = []
+        while page := self._json(
+            "GET", "/v1/records", params={"limit": _PAGE, "offset": len(found)}
+        ):
+            found += [Entry(Record.model_validate(record), self._name) for record in page]
+        return found
+
+    def wait(
+        self, job: Job, log: Path | None, on_progress: Callable[[Job], None], warn: Warn
+    ) -> Job:
+        last_answer = time.monotonic()
+        while job.state.is_active:
+            on_progress(job)
+            time.sleep(_POLL_S)
+            try:
+                job, last_answer = self.job(job.id), time.monotonic()
+            except UnreachableError as error:
+                if time.monotonic() - last_answer > _PATIENCE_S:
+                    raise TunerError(f"{error}; job {job.id} carries on when it is back") from None
+        if log and (entries := parse_log(self.log(job.id), self._name, warn)):
+            merge_into_log(log, [entry.record for entry in entries])
+        return job
+
+    def _job(self, method: str, path: str, **options: Any) -> Job:
+        return Job.model_validate(self._json(method, path, **options))
+
+    def _json(self, method: str, path: str, **options: Any) -> Any:
+        response = self._send(method, path, **options)
+        try:
+            return response.json()
+        except ValueError:
+            raise TunerError(f"{self._name} does not answer as Tensor Tuner does") from None
+
+    def _send(self, method: str, path: str, **options: Any) -> httpx.Response:
+        try:
+            response = self._http.request(method, path, **options)
+        except httpx.TransportError as error:
+            raise UnreachableError(f"cannot reach the server at {self._name}: {error}") from None
+        if response.is_success:
+            return response
+        try:
+            detail = str(response.json()["detail"])
+        except (ValueError, LookupError, TypeError):
+            detail = f"{self._name} answered {response.status_code} {response.reason_phrase}"
+        raise (InputError if response.is_client_error else TunerError)(detail)
+
+
+def _job_path(job_id: str) -> str:
+    return f"/v1/jobs/{quote(job_id, safe='')}"

@@ -1,0 +1,89 @@
+"""Turns a request into a job, and a job into its log."""
+
+from tuner.base import host
+from tuner.base.errors import InputError
+from tuner.base.target import measurable_target
+from tuner.base.trial import Decisions, Steps
+from tuner.base.version import VERSION
+from tuner.codegen.toolchain import compiler_command
+from tuner.driver.request import JobRequest
+from tuner.ops.task import Task, digest
+from tuner.ops.workload import workload_tasks
+from tuner.search.verdict import Samples
+from tuner.store import records, trials
+from tuner.store.database import Database
+from tuner.store.jobs import Phase
+from tuner.store.record import LOG_FORMAT, Record
+from tuner.store.tables import JobRow, JobTaskRow
+
+_NAMES_SHOWN = 3
+
+
+def new_job(request: JobRequest, is_local: bool, idempotency_key: str | None = None) -> JobRow:
+    """Checks all that can be checked before work starts. Equal tasks are tuned once."""
+    tasks = workload_tasks(request.workload)
+    if request.device is not None:
+        raise InputError("device: no devices are registered; leave it out to tune on this machine")
+    target = measurable_target(request.target or "cpu")
+    compiler_command(target.arch)
+    rows: dict[str, JobTaskRow] = {}
+    for name, task in tasks.items():
+        facts = {"task_key": task.key, "family": task.family, "flops": task.flops}
+        rows.setdefault(task.key, JobTaskRow(name=name, count=0, phase=Phase.SEARCHING, **facts))
+        rows[task.key].count += 1
+    settings = {
+        "target": target.name,
+        "threads": request.threads or host.usable_cores(),
+        "seed": request.seed or 0,
+        "trials": request.trials,
+        "time_s": request.effective_time_s,
+    }
+    more = f" and {len(tasks) - _NAMES_SHOWN} more" if len(tasks) > _NAMES_SHOWN else ""
+    return JobRow(
+        name=request.name or ", ".join(list(tasks)[:_NAMES_SHOWN]) + more,
+        workload=request.workload,
+        fingerprint=digest([{name: task.key for name, task in tasks.items()}, settings]),
+        idempotency_key=idempotency_key,
+        is_local=is_local,
+        tasks=list(rows.values()),
+        **settings,
+    )
+
+
+def make_record(
+    job: JobRow,
+    task: Task,
+    schedule: tuple[Decisions, Steps],
+    samples_ms: Samples,
+    default_ms: float | None,
+    outran: list[str],
+) -> Record:
+    return Record.model_validate(
+        {
+            "format": LOG_FORMAT,
+            "label": task.label,
+            "op": task.op,
+            "target": job.target,
+            "threads": job.threads,
+            "samples_ms": [float(f"{sample:.5g}") for sample in samples_ms],
+            "default_ms": default_ms and float(f"{default_ms:.5g}"),
+            "version": VERSION,
+            "decisions": schedule[0],
+            "steps": schedule[1],
+            "outran": outran,
+            "task": task.canonical,
+        }
+    )
+
+
+def job_records(db: Database, job: JobRow) -> list[Record]:
+    """Each task's winner; before its first final round, its best trial so far."""
+    tasks, found = None, []
+    for row in job.tasks:
+        if record := records.of_job_task(db, row.id):
+            found.append(record)
+        elif trial := trials.fastest(db, row.id):
+            tasks = tasks or workload_tasks(job.workload)
+            schedule, samples = (trial.decisions, trial.steps), trial.outcome.samples_ms
+            found.append(make_record(job, tasks[row.name], schedule, samples, row.default_ms, []))
+    return found

@@ -1,0 +1,98 @@
+"""One task's means of making and checking kernels. All of it is a cache that can be rebuilt."""
+
+import json
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property, lru_cache
+
+from tuner.base import host
+from tuner.base.errors import BuildError, CompilerBugError, ScheduleError
+from tuner.base.target import Architecture
+from tuner.base.trial import Steps, TrialStatus
+from tuner.codegen.generate import fingerprint, generate, tensor_infos
+from tuner.codegen.toolchain import build_library
+from tuner.measure.device import CandidateError
+from tuner.measure.problem import Launch, Problem
+from tuner.measure.reference import make_problem
+from tuner.ops.task import Task
+from tuner.schedule.trace import replay
+from tuner.search.space import Key, Space
+
+_CACHED_SOURCES = 32
+_CACHED_BINARIES = 512
+_SLOWEST_FLOPS = 2e7
+
+
+class Workbench:
+    def __init__(
+        self, task: Task, arch: Architecture, threads: int, fixed: frozenset[str], prefix: str
+    ) -> None:
+        self.task, self.arch, self.fixed = task, arch, fixed
+        self._threads, self._prefix = threads, prefix
+        self._source = lru_cache(_CACHED_SOURCES)(self._generate)
+        self._binaries: dict[str, bytes] = {}
+        self.duplicates: set[Key] = set()
+        """Candidates whose source is that of a trial."""
+
+    @cached_property
+    def space(self) -> Space:
+        return Space(self.task.program, self.arch, self._threads)
+
+    @cached_property
+    def default_steps(self) -> Steps:
+        return plain(self.space.trace(self.space.default).steps)
+
+    @cached_property
+    def problem(self) -> Problem:
+        program = self.task.program
+        launch = Launch(
+            inputs=tensor_infos(program.inputs),
+            outputs=tensor_infos(map(program.statement, program.outputs)),
+            constants=tuple(t.label for t in program.inputs if t.name in self.fixed),
+            prefix=self._prefix,
+            fingerprint=fingerprint(self.task, self.fixed),
+            threads=self._threads,
+            seed=0,
+        )
+        return make_problem(program, launch)
+
+    @property
+    def first_run_limit_s(self) -> float:
+        """For a kernel whose speed nothing is known of yet."""
+        iterations = sum(statement.iterations for statement in self.task.program.statements)
+        return 60 + (self.task.flops + iterations) / _SLOWEST_FLOPS
+
+    def source(self, steps: Steps) -> str:
+        return self._source(json.dumps(steps))
+
+    def build(self, schedules: Sequence[Steps]) -> list[bytes | CandidateError]:
+        """Compiles on all cores."""
+        distinct = list(dict.fromkeys(map(json.dumps, schedules)))
+        pool = ThreadPoolExecutor(host.usable_cores())
+        try:
+            results = dict(zip(distinct, pool.map(self._build, distinct), strict=True))
+        finally:
+            pool.shutdown(cancel_futures=True)
+        for stale in list(self._binaries)[:-_CACHED_BINARIES]:
+            del self._binaries[stale]
+        return [results[json.dumps(steps)] for steps in schedules]
+
+    def _generate(self, steps: str) -> str:
+        tree = replay(self.task.program, json.loads(steps))
+        return generate(self.task, tree, self.arch, self.fixed, self._prefix).source
+
+    def _build(self, key: str) -> bytes | CandidateError:
+        try:
+            binary = self._binaries.pop(key, None) or build_library(self._source(key), self.arch)
+        except (ScheduleError, CompilerBugError) as error:
+            return CandidateError(TrialStatus.INVALID, str(error))
+        except BuildError as error:
+            return CandidateError(TrialStatus.COMPILE_ERROR, str(error))
+        self._binaries[key] = binary
+        return binary
+
+
+def plain(steps: Steps) -> Steps:
+    """As they read back from JSON."""
+    copied: Steps = json.loads(json.dumps(steps))
+    return copied

@@ -1,0 +1,69 @@
+"""What routes take from a request: the service, a page's bounds and bodies of limited size."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from fastapi import Depends, HTTPException, Query, Request
+from pydantic import BaseModel
+
+from tuner.base.errors import InputError
+from tuner.base.files import decode_text, parse_json
+from tuner.driver.request import MAX_WORKLOAD_BYTES
+from tuner.store.database import Database
+
+MAX_IMPORT_BYTES = 32 << 20
+MAX_PAGE = 1000
+TOTAL_HEADER = "X-Total-Count"
+
+
+@dataclass(frozen=True)
+class Service:
+    db: Database
+    wake: Callable[[str, int], None]
+
+
+@dataclass(frozen=True)
+class Bounds:
+    limit: Annotated[int, Query(ge=1, le=MAX_PAGE)] = 100
+    offset: Annotated[int, Query(ge=0, lt=2**31)] = 0
+
+
+def _service(request: Request) -> Service:
+    service: Service = request.app.state.service
+    return service
+
+
+async def _text(request: Request, limit: int) -> str:
+    too_large = HTTPException(413, f"the body is larger than the limit of {limit:,} bytes")
+    if int(request.headers.get("content-length", 0)) > limit:
+        raise too_large
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > limit:
+            raise too_large
+    return decode_text(bytes(body))
+
+
+async def _json_object(request: Request) -> dict[str, Any]:
+    fields = parse_json((await _text(request, MAX_WORKLOAD_BYTES)).strip() or "{}")
+    if not isinstance(fields, dict):
+        raise InputError("the body must be a JSON object")
+    return fields
+
+
+async def _log_text(request: Request) -> str:
+    return await _text(request, MAX_IMPORT_BYTES)
+
+
+def documented_body(model: type[BaseModel]) -> dict[str, Any]:
+    """For routes that read their own body, so that its errors are worded as the commands' are."""
+    content = {"application/json": {"schema": model.model_json_schema()}}
+    return {"requestBody": {"content": content}}
+
+
+TheService = Annotated[Service, Depends(_service)]
+Page = Annotated[Bounds, Depends()]
+JsonObject = Annotated[dict[str, Any], Depends(_json_object)]
+LogText = Annotated[str, Depends(_log_text)]

@@ -1,0 +1,129 @@
+"""/v1/jobs."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from typing import Annotated
+
+from fastapi import APIRouter, Header, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import StreamingResponse
+from pydantic import BaseModel
+
+from api.inputs import TOTAL_HEADER, JsonObject, Page, TheService, documented_body
+from tuner.base.fields import validate
+from tuner.base.job import Job, JobState
+from tuner.base.trial import Decision, Outcome, TrialStatus
+from tuner.driver.request import Budget, JobRequest
+from tuner.driver.submission import job_records, new_job
+from tuner.store import jobs, trials
+from tuner.store.log import format_log
+
+router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
+
+_EVENT_POLL_S = 0.5
+_POLLS_PER_KEEP_ALIVE = 30
+
+
+class JobTrial(BaseModel):
+    task: str
+    number: int
+    status: TrialStatus
+    message: str
+    ms: float | None
+    relative: float | None
+    predicted_ms: float
+    samples_ms: list[float]
+    decisions: dict[str, Decision]
+
+
+@router.post("", status_code=202, openapi_extra=documented_body(JobRequest))
+def create_job(
+    service: TheService,
+    body: JsonObject,
+    response: Response,
+    idempotency_key: Annotated[str | None, Header(max_length=255)] = None,
+) -> Job:
+    """Queues a job. A request repeated under one `Idempotency-Key` returns the same job."""
+    fresh = new_job(validate(JobRequest, body), False, idempotency_key or None)
+    job = jobs.create(service.db, fresh)
+    if job.state == JobState.QUEUED:
+        service.wake(job.id, job.turn)
+    response.headers["Location"] = f"{router.prefix}/{job.id}"
+    return jobs.describe(job)
+
+
+@router.get("")
+def list_jobs(service: TheService, page: Page, response: Response) -> list[Job]:
+    """Newest first."""
+    rows, total = jobs.page(service.db, page.limit, page.offset)
+    response.headers[TOTAL_HEADER] = str(total)
+    return list(map(jobs.describe, rows))
+
+
+@router.get("/{job_id}")
+def get_job(service: TheService, job_id: str) -> Job:
+    return jobs.describe(jobs.load(service.db, job_id))
+
+
+@router.get("/{job_id}/trials")
+def list_trials(service: TheService, job_id: str, page: Page, response: Response) -> list[JobTrial]:
+    """Finished trials, oldest first. `relative` is the time as a multiple of the default's."""
+    job = jobs.load(service.db, job_id)
+    names = {task.id: task.name for task in job.tasks}
+    rows, total = trials.page(service.db, job, page.limit, page.offset)
+    response.headers[TOTAL_HEADER] = str(total)
+    return [
+        JobTrial(
+            task=names[row.job_task_id],
+            number=row.number,
+            status=TrialStatus(row.status),
+            message=row.message,
+            ms=Outcome(samples_ms=row.samples_ms).ms,
+            relative=row.relative,
+            predicted_ms=row.predicted_ms,
+            samples_ms=row.samples_ms,
+            decisions=row.decisions,
+        )
+        for row in rows
+    ]
+
+
+@router.get("/{job_id}/events", response_class=StreamingResponse)
+def job_events(service: TheService, job_id: str) -> StreamingResponse:
+    """Server-sent events: the whole job now and after each change, until it ends."""
+
+    async def events(job: Job) -> AsyncIterator[str]:
+        sent, polls = None, 0
+        while True:
+            if job != sent:
+                yield f"data: {job.model_dump_json()}\n\n"
+            elif polls % _POLLS_PER_KEEP_ALIVE == 0:
+                yield ": waiting\n\n"
+            if not job.state.is_active:
+                return
+            await asyncio.sleep(_EVENT_POLL_S)
+            sent, polls, job = job, polls + 1, await run_in_threadpool(get_job, service, job_id)
+
+    stream, headers = events(get_job(service, job_id)), {"Cache-Control": "no-store"}
+    return StreamingResponse(stream, media_type="text/event-stream", headers=headers)
+
+
+@router.get("/{job_id}/log", response_class=Response)
+def job_log(service: TheService, job_id: str) -> Response:
+    """The tuning log. While the job runs, it holds the best trials so far."""
+    found = job_records(service.db, jobs.load(service.db, job_id))
+    return Response(format_log(found), media_type="application/jsonl")
+
+
+@router.post("/{job_id}/cancel")
+def cancel_job(service: TheService, job_id: str) -> Job:
+    return jobs.describe(jobs.cancel(service.db, job_id))
+
+
+@router.post("/{job_id}/resume", status_code=202, openapi_extra=documented_body(Budget))
+def resume_job(service: TheService, job_id: str, body: JsonObject) -> Job:
+    """Gives a job that has ended more trials or time; with neither, 60 s."""
+    budget = validate(Budget, body)
+    job = jobs.resume(service.db, job_id, budget.trials, budget.effective_time_s)
+    service.wake(job.id, job.turn)
+    return jobs.describe(job)

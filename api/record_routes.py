@@ -1,0 +1,54 @@
+"""/v1/records."""
+
+from fastapi import APIRouter, Response
+from pydantic import BaseModel
+
+from api.inputs import TOTAL_HEADER, LogText, Page, TheService
+from tuner.base.errors import InputError, ScheduleError
+from tuner.schedule.trace import replay
+from tuner.store import records
+from tuner.store.log import parse_log
+from tuner.store.record import Record
+
+router = APIRouter(prefix="/v1/records", tags=["records"])
+
+_LOG_BODY = {"requestBody": {"content": {"application/jsonl": {"schema": {"type": "string"}}}}}
+_WARNINGS_SHOWN = 100
+
+
+class Imported(BaseModel):
+    read: int
+    imported: int
+    """Those that were new, or better than the stored record."""
+    warnings: list[str]
+
+
+@router.get("")
+def list_records(
+    service: TheService,
+    page: Page,
+    response: Response,
+    op: str | None = None,
+    target: str | None = None,
+) -> list[Record]:
+    """The best records. `target` is a full name or its start, such as `cpu:x86-64-v3`."""
+    found, total = records.page(service.db, op, target, page.limit, page.offset)
+    response.headers[TOTAL_HEADER] = str(total)
+    return found
+
+
+@router.post("", openapi_extra=_LOG_BODY)
+def import_log(service: TheService, text: LogText) -> Imported:
+    """Imports a tuning log. A record whose steps do not apply never replaces one that does."""
+    warnings: list[str] = []
+    usable = []
+    for entry in parse_log(text, "the body", warnings.append):
+        try:
+            replay(entry.record.decoded_task().program, entry.record.steps)
+            usable.append(entry.record)
+        except ScheduleError as error:
+            warnings.append(f"{entry.origin} is skipped: {error}")
+    if not usable:
+        raise InputError(warnings[0] if warnings else "the body is empty; send a tuning log")
+    imported = records.offer(service.db, usable)
+    return Imported(read=len(usable), imported=imported, warnings=warnings[:_WARNINGS_SHOWN])

@@ -22,7 +22,8 @@ from tuner.search.tile_steps import apply_tile_plan
 _DESCENTS = 6
 _DESCENT_STARTS = 150
 
-_Apply = Callable[[Trace], None]
+_Apply = Callable[[Trace], Callable[[], None]]
+"""In two phases, because every group's statements must exist before any loop is arranged."""
 _Rule = Callable[[Chooser], tuple[Outline, _Apply]]
 Key = frozenset[tuple[str, Decision]]
 
@@ -58,8 +59,8 @@ class Space:
 
     def trace(self, candidate: Candidate) -> Trace:
         trace = Trace(self._prepared.tree, self._prepared.steps)
-        for apply in candidate.appliers:
-            apply(trace)
+        for arrange_loops in [apply(trace) for apply in candidate.appliers]:
+            arrange_loops()
         return trace
 
     def neighbours(self, candidate: Candidate) -> Iterator[Candidate]:
@@ -126,7 +127,7 @@ def _rule(
 
         def decide_rows(chooser: Chooser) -> tuple[Outline, _Apply]:
             plan = rows.plan(chooser)
-            return rows.outline(plan), partial(rows.apply, plan)
+            return rows.outline(plan), lambda trace: partial(rows.apply, plan, trace)
 
         return rows.name, decide_rows
     planner = TilePlanner(program, group, arch, threads)

@@ -1,5 +1,8 @@
 """Turns a register tile's plan into scheduling steps."""
 
+from collections.abc import Callable
+from functools import partial
+
 from tuner.ops.program import Axis
 from tuner.schedule.loop_steps import compute_at, parallel, reorder, tile, unroll, vectorize
 from tuner.schedule.operands import operands
@@ -16,9 +19,20 @@ from tuner.search.access import Access
 from tuner.search.tile_plan import Packing, TilePlan, TilePlanner, When, panel_axis, phases
 
 
-def apply_tile_plan(planner: TilePlanner, plan: TilePlan, trace: Trace) -> None:
+def apply_tile_plan(planner: TilePlanner, plan: TilePlan, trace: Trace) -> Callable[[], None]:
+    """Adds the plan's statements, and returns what arranges their loops."""
     copies = _stage_operands(planner, plan, trace)
-    root, walker, registers = _stage_sums(planner, plan, trace)
+    return partial(_arrange_loops, planner, plan, trace, copies, _stage_sums(planner, plan, trace))
+
+
+def _arrange_loops(
+    planner: TilePlanner,
+    plan: TilePlan,
+    trace: Trace,
+    copies: dict[str, When],
+    sums: tuple[str, str, str],
+) -> None:
+    root, walker, registers = sums
     column, blocks = plan.tile.column, plan.blocks
     block_order = (column, *plan.others) if plan.columns_outside else (*plan.others, column)
     tile_order = (*plan.others, column) if plan.columns_inside else (column, *plan.others)

@@ -1,0 +1,63 @@
+"""Runs a schedule's kernel: as a library, or as a program with every buffer on its own."""
+
+import subprocess
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from tuner.codegen.c_kernel import stage_parameters
+from tuner.codegen.generate import fingerprint, generate, tensor_infos
+from tuner.codegen.toolchain import CODE_FLAGS, build_library, compiler_command
+from tuner.runtime.library import Library, address_of, aligned_bytes, pointer_array, write_weights
+
+SANITIZERS = ("-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
+
+
+def input_infos(task):
+    return tensor_infos(task.program.inputs)
+
+
+def _output_infos(task):
+    return tensor_infos(map(task.program.statement, task.program.outputs))
+
+
+def run_library(task, tree, arch, inputs, threads=2, fixed=frozenset()):
+    binary = build_library(generate(task, tree, arch, fixed, "k").source, arch)
+    with tempfile.NamedTemporaryFile() as weights:
+        constants = [inputs[t.label] for t in task.program.inputs if t.name in fixed]
+        write_weights(weights, fingerprint(task, fixed), constants)
+        weights.flush()
+        library = Library(binary, "k", Path(weights.name), threads)
+    outputs = {t.name: np.full(t.shape, np.nan, t.dtype) for t in _output_infos(task)}
+    workspace, address = aligned_bytes(library.workspace_bytes)
+    workspace.fill(0xFF)
+    sources = [address_of(inputs[t.label]) for t in task.program.inputs if t.name not in fixed]
+    library.run(pointer_array(sources), pointer_array([*map(address_of, outputs.values())]), address)
+    return outputs
+
+
+def run_program(task, tree, arch, inputs, flags=SANITIZERS, emulator=()):
+    """A sanitizer sees an overrun only between allocations, so the workspace is not used."""
+    generated = generate(task, tree, arch, frozenset(), "k")
+    kernel = generated.kernel
+    used = (buffer for stage in kernel.stages for buffer in stage_parameters(stage))
+    buffers = {b: f"b{n}" for n, b in enumerate(dict.fromkeys((*kernel.inputs, *used)))}
+    lines = [f"void *{name} = memset(malloc({b.bytes}), 255, {b.bytes});" for b, name in buffers.items()]
+    lines += [f"if (!fread({buffers[b]}, {b.bytes}, 1, stdin)) return 9;" for b in kernel.inputs]
+    for stage in kernel.stages:
+        arguments = ", ".join(buffers[buffer] for buffer in stage_parameters(stage))
+        lines.append(f"tt_stage_{stage.writes.name}({arguments});")
+    lines += [f"fwrite({buffers[b]}, {b.bytes}, 1, stdout);" for b in kernel.outputs]
+    Path("main.c").write_text(generated.source + "int main(void) {\n" + "\n".join(lines) + "\n}")
+    build = [*compiler_command(arch), *CODE_FLAGS, *arch.compiler_flags, *flags]
+    subprocess.run([*build, "main.c", "-o", "main", "-lm"], check=True)
+    data = b"".join(inputs[tensor.label].tobytes() for tensor in task.program.inputs)
+    environment = {"ASAN_OPTIONS": "detect_leaks=0", "PATH": "/usr/bin:/bin"}
+    done = subprocess.run([*emulator, "./main"], input=data, capture_output=True, env=environment)
+    assert done.returncode == 0, done.stderr.decode()
+    outputs, rest = {}, done.stdout
+    for tensor in _output_infos(task):
+        outputs[tensor.name] = np.frombuffer(rest[: tensor.bytes], tensor.dtype).reshape(tensor.shape)
+        rest = rest[tensor.bytes :]
+    return outputs

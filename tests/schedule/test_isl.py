@@ -18,11 +18,35 @@ from tuner.schedule.tree import nests_of, tree_of, unscheduled
 WORKLOADS = [
     {"op": "matmul", "m": 7, "k": 9, "n": 19},
     {"op": "dense", "m": 5, "k": 140, "n": 6, "bias": True, "activation": "relu"},
-    {"op": "conv2d", "n": 1, "c": 2, "h": 5, "w": 7, "k": 5, "kernel": 3, "pad": 1, "stride": [1, 2]},
-    {"op": "conv2d", "n": 1, "c": 4, "h": 4, "w": 6, "k": 6, "kernel": 2, "groups": 2, "bias": True},
+    {
+        "op": "conv2d",
+        "n": 1,
+        "c": 2,
+        "h": 5,
+        "w": 7,
+        "k": 5,
+        "kernel": 3,
+        "pad": 1,
+        "stride": [1, 2],
+    },
+    {
+        "op": "conv2d",
+        "n": 1,
+        "c": 4,
+        "h": 4,
+        "w": 6,
+        "k": 6,
+        "kernel": 2,
+        "groups": 2,
+        "bias": True,
+    },
     {"op": "softmax", "rows": 9, "cols": 21},
     {"op": "layer_norm", "rows": 6, "cols": 17},
-    {"op": "expr", "source": "s[i] = exp(x[i])\nout[i] = s[i] + s[i+3]", "shapes": {"x": [40], "out": [37]}},
+    {
+        "op": "expr",
+        "source": "s[i] = exp(x[i])\nout[i] = s[i] + s[i+3]",
+        "shapes": {"x": [40], "out": [37]},
+    },
 ]
 OPERATORS = {
     **{"add": "{} + {}", "sub": "{} - {}", "mul": "{} * {}", "minus": "-{}", "eq": "{} == {}"},
@@ -42,7 +66,9 @@ def python_expression(expression):
     op = expression.get_op_type().name
     if op == "call":
         return f"run({args[0][1:-1]!r}, [{', '.join(args[1:])}])"
-    return f"{op}({', '.join(args)})" if op in ("min", "max") else f"({OPERATORS[op].format(*args)})"
+    return (
+        f"{op}({', '.join(args)})" if op in ("min", "max") else f"({OPERATORS[op].format(*args)})"
+    )
 
 
 def python_lines(node):
@@ -73,16 +99,24 @@ def python_lines(node):
 
 
 def executed_instances(tree):
-    ast = isl.AstBuild.from_context(isl.Set("{ : }")).node_from_schedule(isl.Schedule(show_tree(tree)))
+    ast = isl.AstBuild.from_context(isl.Set("{ : }")).node_from_schedule(
+        isl.Schedule(show_tree(tree))
+    )
     instances = []
-    exec("\n".join(python_lines(ast)), {"run": lambda name, values: instances.append((name, tuple(values)))})
+    exec(
+        "\n".join(python_lines(ast)),
+        {"run": lambda name, values: instances.append((name, tuple(values)))},
+    )
     return instances
 
 
 def terms(statement, element):
     """How many instances one element takes."""
     point = {a.name: np.array(at) for a, at in zip(statement.axes, element, strict=True)}
-    ends = (min(a.extent, evaluate_index(a.bound, point)) if a.bound else a.extent for a in statement.reduce_axes)
+    ends = (
+        min(a.extent, evaluate_index(a.bound, point)) if a.bound else a.extent
+        for a in statement.reduce_axes
+    )
     return int(np.prod([*ends]))
 
 

@@ -33,7 +33,9 @@ def run_library(task, tree, arch, inputs, threads=2, fixed=frozenset()):
     workspace, address = aligned_bytes(library.workspace_bytes)
     workspace.fill(0xFF)
     sources = [address_of(inputs[t.label]) for t in task.program.inputs if t.name not in fixed]
-    library.run(pointer_array(sources), pointer_array([*map(address_of, outputs.values())]), address)
+    library.run(
+        pointer_array(sources), pointer_array([*map(address_of, outputs.values())]), address
+    )
     return outputs
 
 
@@ -43,7 +45,9 @@ def run_program(task, tree, arch, inputs, flags=SANITIZERS, emulator=()):
     kernel = generated.kernel
     used = (buffer for stage in kernel.stages for buffer in stage_parameters(stage))
     buffers = {b: f"b{n}" for n, b in enumerate(dict.fromkeys((*kernel.inputs, *used)))}
-    lines = [f"void *{name} = memset(malloc({b.bytes}), 255, {b.bytes});" for b, name in buffers.items()]
+    lines = [
+        f"void *{name} = memset(malloc({b.bytes}), 255, {b.bytes});" for b, name in buffers.items()
+    ]
     lines += [f"if (!fread({buffers[b]}, {b.bytes}, 1, stdin)) return 9;" for b in kernel.inputs]
     for stage in kernel.stages:
         arguments = ", ".join(buffers[buffer] for buffer in stage_parameters(stage))
@@ -58,6 +62,8 @@ def run_program(task, tree, arch, inputs, flags=SANITIZERS, emulator=()):
     assert done.returncode == 0, done.stderr.decode()
     outputs, rest = {}, done.stdout
     for tensor in _output_infos(task):
-        outputs[tensor.name] = np.frombuffer(rest[: tensor.bytes], tensor.dtype).reshape(tensor.shape)
+        outputs[tensor.name] = np.frombuffer(rest[: tensor.bytes], tensor.dtype).reshape(
+            tensor.shape
+        )
         rest = rest[tensor.bytes :]
     return outputs

@@ -19,7 +19,9 @@ ACTIVATIONS = {
 
 
 def size(rng, most=70):
-    return rng.choice([n for n in (1, 2, 3, 5, 7, 16, 17, 23, 32, 33, 50, 65, 131, 300) if n <= most])
+    return rng.choice(
+        [n for n in (1, 2, 3, 5, 7, 16, 17, 23, 32, 33, 50, 65, 131, 300) if n <= most]
+    )
 
 
 def softmax(x, axis=-1):
@@ -56,11 +58,15 @@ def random_dense(rng):
 
 def random_convolution(rng):
     rank, activation = rng.choice([2, 2, 2, 3]), rng.choice([None, "relu", "silu"])
-    kernel, stride, dilation = ([rng.choice(c) for _ in range(rank)] for c in ((1, 3, 2), (1, 1, 2, 3), (1, 1, 2)))
+    kernel, stride, dilation = (
+        [rng.choice(c) for _ in range(rank)] for c in ((1, 3, 2), (1, 1, 2, 3), (1, 1, 2))
+    )
     pad = [rng.choice((0, 1, 2)) for _ in range(2 * rank)]
     if rng.random() < 0.2:
         kernel, stride, pad = [1] * rank, [1] * rank, [0] * 2 * rank
-    groups, depth, width = rng.choice([(1, 3, 20), (1, 33, 17), (1, 18, 40), (19, 1, 1), (3, 2, 5), (2, 4, 16), (5, 1, 2)])
+    groups, depth, width = rng.choice(
+        [(1, 3, 20), (1, 33, 17), (1, 18, 40), (19, 1, 1), (3, 2, 5), (2, 4, 16), (5, 1, 2)]
+    )
     sizes = {axis: 4 + size(rng, 33 if axis == "w" else 7) for axis in "dhw"[-rank:]}
     spec = {"op": f"conv{rank}d", "n": rng.choice([1, 2]), "c": groups * depth, "k": groups * width}
     spec |= sizes | {"kernel": kernel, "stride": stride, "pad": pad, "dilation": dilation}
@@ -75,7 +81,9 @@ def random_convolution(rng):
 
 def random_rows(rng):
     def layer_norm(x, gamma, beta):
-        return (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 1e-5) * gamma + beta
+        return (x - x.mean(1, keepdims=True)) / np.sqrt(
+            x.var(1, keepdims=True) + 1e-5
+        ) * gamma + beta
 
     op, expected = rng.choice([("softmax", softmax), ("layer_norm", layer_norm)])
     return {"op": op, "rows": size(rng, 131), "cols": 2 + size(rng, 300)}, expected
@@ -95,7 +103,11 @@ def random_expr(rng):
         ("out[j] += x[i,j]", matrix, lambda x: x.sum(0)),
         ("out += x[i,j] * x[i,j]", {"x": [a + 200, c + 200]}, lambda x: (x * x).sum()),
         ("out[j] max= x[i,j]", {"x": [40_000 + a, 3]}, lambda x: x.max(0)),
-        (f"out[i,j] = x[i,{c - 1}-j] + j", matrix | {"out": [a, c]}, lambda x: x[:, ::-1] + np.arange(c)),
+        (
+            f"out[i,j] = x[i,{c - 1}-j] + j",
+            matrix | {"out": [a, c]},
+            lambda x: x[:, ::-1] + np.arange(c),
+        ),
         (
             f"out[i] = x[i // {c}, i % {c}] * (x[i // {c}, i % {c}] > 0)",
             matrix | {"out": [a * c]},
@@ -110,7 +122,9 @@ def random_expr(rng):
         (
             "out[i,j] max= where(1 <= 2*j + r < 2*" + f"{c} + 1, x[i, 2*j + r - 1], -inf) + 0*w[r]",
             {"x": [a, 2 * c], "w": [3], "out": [a, c]},
-            lambda x, w: np.maximum(np.maximum(x[:, ::2], x[:, 1::2]), np.c_[x[:, :1], x[:, 1:-1:2]]),
+            lambda x, w: np.maximum(
+                np.maximum(x[:, ::2], x[:, 1::2]), np.c_[x[:, :1], x[:, 1:-1:2]]
+            ),
         ),
         (
             "s[i,j] = tanh(x[i,j])\nout[i,j] = s[i,j] + s[i,j+2] - s[i+1,j+1]",
@@ -131,7 +145,11 @@ def random_expr(rng):
         (
             "total[i] += x[i,j]\nlow[i] min= x[i,j]\nout[i,j] = x[i,j] if x[i,j] < 0 or j > 3 else 1",
             matrix,
-            lambda x: {"total": x.sum(1), "low": x.min(1), "out": np.where((x < 0) | (np.arange(c) > 3), x, 1)},
+            lambda x: {
+                "total": x.sum(1),
+                "low": x.min(1),
+                "out": np.where((x < 0) | (np.arange(c) > 3), x, 1),
+            },
         ),
         ("out[i,j] += x[i,k] * x[j,k]", matrix, lambda x: x @ x.T),
         ("out[i] += where(k <= i, x[k], 0)", {"x": [c], "out": [c]}, lambda x: x.cumsum()),

@@ -42,9 +42,13 @@ def _change_program(trace, name, rng):
             trace.apply(program_steps.stage_write, statement.name, name)
         case 3 if statement.reduce_axes:
             axis = rng.choice(statement.reduce_axes).name
-            trace.apply(program_steps.split_reduction, statement.name, axis, rng.choice([2, 7, 16]), name)
+            trace.apply(
+                program_steps.split_reduction, statement.name, axis, rng.choice([2, 7, 16]), name
+            )
         case 4:
-            trace.apply(program_steps.reorder_storage, statement.name, tuple(rng.sample(axes, len(axes))))
+            trace.apply(
+                program_steps.reorder_storage, statement.name, tuple(rng.sample(axes, len(axes)))
+            )
         case _ if reads:
             number = rng.randrange(len(reads))
             layout = [(dimension, 1) for dimension in range(len(reads[number].shape))]
@@ -87,6 +91,12 @@ def _mark(trace, statement, rng):
     vector = rng.choice(inner) if inner else None
     for loop in reversed(inner):
         if loop == vector:
-            trace.apply(loop_steps.vectorize, statement.name, loop, rng.choice([2, 4, 8, 16]), rng.randint(1, 3))
+            trace.apply(
+                loop_steps.vectorize,
+                statement.name,
+                loop,
+                rng.choice([2, 4, 8, 16]),
+                rng.randint(1, 3),
+            )
         else:
             trace.apply(loop_steps.unroll, statement.name, loop, rng.choice([2, 4, 8]))

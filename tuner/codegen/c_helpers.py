@@ -31,6 +31,17 @@ TT_INLINE int64_t tt_mod(int64_t a, int64_t b) { return a - b * tt_div(a, b); }"
 
 _SHORT_NAMES = {DType.FLOAT32: "f32", DType.FLOAT64: "f64"}
 _X86_INSTRUCTIONS = {"above": "vmaxps", "below": "vminps", "scale": "vscalefps"}
+# These appear hundreds of times, and inlining them as functions is a third of the compile time.
+_MACROS = {
+    "splat": "(a) (($S)(a) - ($T){0})",
+    "load": "(p) (*(const ${T}u *)(p))",
+    "store": "(p, ...) (*(${T}u *)(p) = (__VA_ARGS__))",
+}
+_MASKED_EXTREME = """\
+unsigned short is_number;
+__asm__("vcmpordps %1, %1, %0" : "=Yk"(is_number) : "v"(b));
+__asm__("v{}ps %1, %0, %0%{{%2%}}" : "+v"(b) : "v"(a), "Yk"(is_number));
+return b;"""
 _LANE_COMBINERS = {"add": "a + b", "max": "tt_max_$T(a, b)", "min": "tt_min_$T(a, b)"}
 _LOAD_EVEN = """\
 int span = 2 * n - 1;
@@ -83,7 +94,10 @@ class Helpers:
 
     def function(self, kind: str, ctype: CType) -> str:
         name = f"tt_{kind}_{self.type(ctype)}"
-        if name not in self._definitions:
+        if kind in _MACROS and ctype.lanes > 1:
+            macro = Template(f"#define {name}{_MACROS[kind]}")
+            self._definitions[name] = macro.substitute(T=ctype.name, S=CType(ctype.dtype).name)
+        elif name not in self._definitions:
             result, parameters, body = self._template(kind, ctype)
             scalar = CType(ctype.dtype)
             for needed, suffix in re.findall(r"tt_(\w+)_\$([TS])", body):
@@ -101,15 +115,10 @@ class Helpers:
         lanes = ctype.lanes
         match kind:
             case "splat":
-                copies = ", ".join("a" * lanes)
-                return "$T", "$S a", f"return ($T){{{copies}}};" if lanes > 1 else "return a;"
+                return "$T", "$S a", "return a;"
             case "blend":
                 choice = "($T)((m & ($I)a) | (~m & ($I)b))" if lanes > 1 else "m ? a : b"
                 return "$T", "$I m, $T a, $T b", f"return {choice};"
-            case "load":
-                return "$T", "const $S *p", "return *(const ${T}u *)p;"
-            case "store":
-                return "void", "$S *p, $T a", "*(${T}u *)p = a;"
             case "load_first":
                 return "$T", "const $S *p, int n", self._load_first(ctype)
             case "store_first":
@@ -136,12 +145,14 @@ class Helpers:
             return (
                 f'$T r;\n__asm__("{_X86_INSTRUCTIONS[kind]} %2, %1, %0" : {operands});\nreturn r;'
             )
+        if kind in ("max", "min") and self._is_native(ctype, "avx512vl"):
+            return _MASKED_EXTREME.format(kind)
+        if ctype.lanes > 1 and ctype.dtype == DType.FLOAT32 and kind in c_math.FLOAT32_VECTOR:
+            return c_math.FLOAT32_VECTOR[kind]
         if kind in c_math.GENERIC:
             return c_math.GENERIC[kind]
         if ctype.lanes == 1:
             return c_math.SCALAR[kind]
-        if ctype.dtype == DType.FLOAT32 and kind in c_math.FLOAT32_VECTOR:
-            return c_math.FLOAT32_VECTOR[kind]
         arguments = "a[i], b[i]" if kind in c_math.BINARY else "a[i]"
         return f"for (int i = 0; i < $N; i++) a[i] = tt_{kind}_$S({arguments});\nreturn a;"
 

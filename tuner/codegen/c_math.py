@@ -33,6 +33,8 @@ SCALAR = {
 }
 
 FLOAT32_VECTOR = {
+    "max": "return ($T)(($I)tt_above_$T(b, a) | (b != b));",
+    "min": "return ($T)(($I)tt_below_$T(b, a) | (b != b));",
     "abs": "return ($T)(($I)a & 0x7fffffff);",
     "exp": """
         a = tt_below_$T(tt_splat_$T(89), tt_above_$T(tt_splat_$T(-104), a));

@@ -171,7 +171,16 @@ def _call(value: v.Call, args: list[str], helpers: Helpers) -> str:
     if op == Op.SELECT:
         mask = _convert(args[0], first.name, ctype.mask)
         return f"{helpers.function('blend', ctype)}({mask}, {args[1]}, {args[2]})"
+    if op in (Op.MAX, Op.MIN) and _is_number(value.args[1]):
+        one_step = helpers.function("above" if op == Op.MAX else "below", ctype)
+        return f"{one_step}({args[1]}, {args[0]})"
     return f"{helpers.function(op, ctype)}({', '.join(args)})"
+
+
+def _is_number(value: Value) -> bool:
+    """Whether it is a constant other than NaN, as ReLU's zero is."""
+    scalar = value.args[0] if isinstance(value, v.Broadcast) else value
+    return isinstance(scalar, v.Const) and not math.isnan(scalar.value)
 
 
 def _convert(vector: str, source: str, target: str) -> str:

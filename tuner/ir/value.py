@@ -188,6 +188,14 @@ def walk(value: Value) -> Iterator[Value]:
         stack.extend(reversed(children(node)))
 
 
+def certain_nodes(value: Value) -> Iterator[Value]:
+    """The nodes that are evaluated whatever a scalar condition says."""
+    yield value
+    is_branch = isinstance(value, Call) and value.op in LAZY_OPS and lanes_of(value.args[0]) == 1
+    for child in children(value)[: 1 if is_branch else None]:
+        yield from certain_nodes(child)
+
+
 def loads(value: Value) -> list[Load]:
     return [node for node in walk(value) if isinstance(node, Load)]
 

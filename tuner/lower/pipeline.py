@@ -10,6 +10,7 @@ from tuner.ir.verify import verify
 from tuner.lower.build_loops import build_loops
 from tuner.lower.partition_loops import partition_loops
 from tuner.lower.promote_registers import promote_registers
+from tuner.lower.share_loads import share_loads
 from tuner.lower.transpose_blocks import transpose_blocks
 from tuner.lower.unroll_loops import unroll_loops
 from tuner.lower.vectorize_loops import vectorize_loops
@@ -28,6 +29,7 @@ PASSES: tuple[Callable[[Stmt], Stmt], ...] = (
     vectorize_loops,
     transpose_blocks,
     promote_registers,
+    share_loads,
 )
 
 

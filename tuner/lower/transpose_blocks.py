@@ -11,7 +11,7 @@ from typing import TypeVar
 from tuner.ir import loops
 from tuner.ir.index import Index
 from tuner.ir.loops import Block, Stmt, Store, Transpose
-from tuner.ir.value import LAZY_OPS, Call, Local, Value, VectorLoad, children, lanes_of, rewrite
+from tuner.ir.value import Local, Value, VectorLoad, certain_nodes, lanes_of, rewrite
 
 _FEWEST_ROWS = 3
 
@@ -76,17 +76,9 @@ def _row_offsets(first: Store | VectorLoad) -> list[Index]:
     return [first.offset + lane * first.stride for lane in range(first.active)]
 
 
-def _certain_loads(value: Value) -> Iterator[VectorLoad]:
-    """Those that are read whatever a scalar condition says."""
-    if isinstance(value, VectorLoad):
-        yield value
-    elif not (isinstance(value, Call) and value.op in LAZY_OPS and lanes_of(value.args[0]) == 1):
-        for child in children(value):
-            yield from _certain_loads(child)
-
-
 def _transpose_loads(stores: list[Store], names: Iterator[str]) -> tuple[list[Stmt], list[Store]]:
-    read = dict.fromkeys(load for store in stores for load in _certain_loads(store.value))
+    nodes = (node for store in stores for node in certain_nodes(store.value))
+    read = dict.fromkeys(node for node in nodes if isinstance(node, VectorLoad))
     blocks: list[Stmt] = []
     rows: dict[Value, Value] = {}
     for group in _neighbours(list(read), lanes_of):

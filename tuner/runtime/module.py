@@ -21,6 +21,7 @@ from tuner.runtime.manifest import (
     MANIFEST_FILE,
     WEIGHTS_FILE,
     KernelInfo,
+    Manifest,
     check_destination,
     read_manifest,
 )
@@ -36,6 +37,16 @@ class _Process:
 
 
 os.register_at_fork(after_in_child=lambda: setattr(_Process, "lost_threads", _Process.has_threads))
+
+
+class _Caller:
+    """What one Python thread needs to run a library, made once: a call is a few microseconds."""
+
+    def __init__(self, library: Library, manifest: Manifest) -> None:
+        self.library = library
+        self.workspace, self.workspace_address = aligned_bytes(library.workspace_bytes)
+        self.sources = pointer_array([0] * len(manifest.inputs))
+        self.destinations = pointer_array([0] * len(manifest.outputs))
 
 
 class Module:
@@ -76,24 +87,25 @@ class Module:
         """Returns fresh arrays, but for those given in `out`, which are filled in place."""
         if type(inputs) is not dict or inputs.keys() != self._input_names:
             arrays.check_names("input", inputs, self._input_names, required=True)
+        caller: _Caller | None = getattr(self._callers, "own", None)
+        if caller is None or (_Process.lost_threads and caller.library.threads > 1):
+            caller = self._callers.own = _Caller(self._loaded(), self._manifest)
         given = []
-        for tensor, dtype in self._inputs:
+        for position, (tensor, dtype) in enumerate(self._inputs):
             array = inputs[tensor.name]
             is_plain = type(array) is np.ndarray and array.flags.carray
             if not (is_plain and array.shape == tensor.shape and array.dtype is dtype):
                 array = arrays.readable(array, tensor)
             given.append(array)
+            caller.sources[position] = address_of(array)
         results = {} if out is None else self._given_outputs(out, given)
-        destinations = []
-        for tensor, dtype, size in self._outputs:
+        for position, (tensor, dtype, size) in enumerate(self._outputs):
             if tensor.name in results:
-                destinations.append(address_of(results[tensor.name]))
+                address = address_of(results[tensor.name])
             else:
                 results[tensor.name], address = aligned_empty(tensor.shape, dtype, size)
-                destinations.append(address)
-        library, _, workspace = self._caller()
-        sources = pointer_array([address_of(array) for array in given])
-        library.run(sources, pointer_array(destinations), workspace)
+            caller.destinations[position] = address
+        caller.library.run(caller.sources, caller.destinations, caller.workspace_address)
         return results
 
     def save(self, folder: PathLike) -> None:
@@ -120,14 +132,6 @@ class Module:
                 raise InputError(f"out: {name} overlaps another tensor of the call")
             results[name] = array
         return results
-
-    def _caller(self) -> tuple[Library, NDArray[np.uint8], int]:
-        """The library, with this thread's workspace and its address."""
-        caller: tuple[Library, NDArray[np.uint8], int] | None = getattr(self._callers, "own", None)
-        if caller is None or caller[0].threads != self.threads:
-            library = self._loaded()
-            caller = self._callers.own = (library, *aligned_bytes(library.workspace_bytes))
-        return caller
 
     def _loaded(self) -> Library:
         manifest = self._manifest

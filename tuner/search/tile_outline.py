@@ -5,15 +5,22 @@ from collections.abc import Mapping
 
 from tuner.costmodel.outline import Outline, operation_slots
 from tuner.ir.value import Call, Const, Op, Value, rewrite
+from tuner.ops.program import Axis
 from tuner.schedule.operands import Operand
 from tuner.search.access import Access, describe
 from tuner.search.blocks import busiest_share, ceil_div, count_pieces
-from tuner.search.tile_plan import Packing, TilePlan, TilePlanner, When, panel_axis, phases
+from tuner.search.tile_plan import Packing, Tile, TilePlan, TilePlanner, When, panel_axis, phases
 
 _LINE_BYTES = 64
 _WAY_BYTES = 4096
 _USABLE_CACHE = 0.75
-_LOOP_SLOTS = 1.0
+_CACHE_WAYS = 8
+_THRASHING = 4
+_LOOP_SLOTS = 0.5
+_CODE_SLOTS = 2e-4
+"""Longer code costs a little to fetch, so the shorter of two equals comes first."""
+_SPILL_SLOTS = 0.4
+_HORIZONTAL_SLOTS = 8
 _TILE_SLOTS = 20
 _TRANSPOSE_SLOTS = 6
 _ROW_SLOTS = 6
@@ -37,70 +44,76 @@ class TileOutliner:
         self._epilogue_slots = operation_slots(epilogue.body) if epilogue else 0
 
     def outline(self, plan: TilePlan) -> Outline:
-        planner, tile, extents = self._planner, plan.tile, self._extents
-        column, row = tile.column, tile.row
+        planner, tile = self._planner, plan.tile
         terms = math.prod(axis.extent for axis in plan.reduce_order)
-        tiles = math.prod(ceil_div(extents[axis], size) for axis, size in tile.sizes.items())
-        columns = column.extent / ceil_div(column.extent, tile.sizes[column.name])
-        rows = row.extent / ceil_div(row.extent, tile.sizes[row.name]) if row else 1
-        vector_count = ceil_div(tile.vector.extent, tile.lanes)
-        if tile.is_dot:
-            steps = tiles * terms / tile.vector.extent * vector_count / tile.vectors
-            width = columns * tile.vectors
-        else:
-            steps, width = tiles * terms, vector_count / ceil_div(vector_count, tile.vectors)
-        accumulators = rows * width
-        loads = sum(
-            self._loads(access, packing, plan, rows, width)
-            for access, (packing, _) in zip(planner.accesses, plan.copies, strict=True)
+        tiles = math.prod(ceil_div(self._extents[a], size) for a, size in tile.sizes.items())
+        rows, width, steps_per_term = _average_tile(tile)
+        steps, accumulators = tiles * terms * steps_per_term, rows * width
+        operands = list(zip(planner.accesses, plan.copies, strict=True))
+        loads = sum(self._loads(a, packing, plan, rows, width) for a, (packing, _) in operands)
+        first, last = plan.reduce_order[0].extent, plan.reduce_order[-1].extent
+        passes = ceil_div(first, plan.reduce_block or first)
+        per_tile = accumulators * self._finishing(plan, passes) + passes * _TILE_SLOTS
+        per_step = _LOOP_SLOTS * (1 / plan.unroll + 1 / max(last, plan.unroll))
+        per_step += accumulators * (
+            self._spills(plan) + _CODE_SLOTS * tile.written_out * plan.unroll
         )
-        first = plan.reduce_order[0]
-        passes = ceil_div(first.extent, plan.reduce_block or first.extent)
-        is_transposed = not tile.is_dot and column != planner.spatial[-1]
-        finish = 1 + self._epilogue_slots * (tile.lanes if tile.is_dot else 1) / 2
-        finish += 2 * (passes - 1) + 2 * (passes > 1) + 8 * tile.is_dot
-        if is_transposed:
-            across = planner.spatial[-1]
-            run = (plan.blocks if plan.reduce_block else tile.sizes)[across.name]
-            run = min(run, across.extent)
-            finish += _TRANSPOSE_SLOTS * ceil_div(run, tile.lanes) * tile.lanes / run / 2
-        inner = plan.reduce_order[-1].extent
-        loops = 1 / plan.unroll + 2 / max(inner, plan.unroll)
         nests = self._nests(plan)
         l1_fill, l2_fill, resident = self._traffic(plan, nests)
         spatial = tuple(axis.extent for axis in planner.spatial)
         blocks = tuple(plan.blocks[axis.name] for axis in planner.spatial)
-        staged = [
-            pair for pair in zip(planner.accesses, plan.copies, strict=True) if not pair[0].constant
-        ]
-        choices = [
-            (list(Packing).index(p), list(When).index(w))
-            for p, w in (*plan.copies, *[(Packing.NONE, When.ONCE)] * 2)[:2]
-        ]
+        copied = [(access, copy) for access, copy in operands if not access.constant]
+        packings = (*plan.copies, *[(Packing.NONE, When.ONCE)] * 2)[:2]
         return Outline(
             operations=steps * accumulators * self._slots,
             loads=steps * loads,
             dependent_steps=steps,
-            overhead=tiles * (accumulators * finish + passes * _TILE_SLOTS)
-            + steps * loops * _LOOP_SLOTS / 2,
-            copying=sum(self._copying(access, copy, plan, nests) for access, copy in staged),
+            overhead=tiles * per_tile + steps * per_step,
+            copying=sum(self._copying(access, copy, plan, nests) for access, copy in copied),
             l1_fill_bytes=l1_fill,
             l2_fill_bytes=l2_fill,
             busiest_share=busiest_share(spatial, blocks, planner.threads, plan.dynamic),
             pieces=count_pieces(spatial, blocks),
             dynamic=plan.dynamic,
-            barriers=any(p != Packing.NONE and w == When.ONCE for _, (p, w) in staged),
+            barriers=any(p != Packing.NONE and w == When.ONCE for _, (p, w) in copied),
             traits=(
-                *(2 * tile.is_dot + is_transposed, tile.lanes, tile.vectors, rows, accumulators),
-                *(terms / passes, plan.unroll, plan.columns_outside, plan.columns_inside),
-                plan.blocks[column.name],
-                math.prod(blocks) // plan.blocks[column.name],
-                *choices[0],
-                *choices[1],
+                *(2 * tile.is_dot + self._is_transposed(tile), tile.lanes, tile.vectors, rows),
+                *(accumulators, terms / passes, plan.unroll),
+                *(plan.columns_outside, plan.columns_inside, plan.blocks[tile.column.name]),
+                math.prod(blocks) // plan.blocks[tile.column.name],
+                *(list(Packing).index(packing) for packing, _ in packings),
+                *(list(When).index(when) for _, when in packings),
                 *resident,
-                planner.spatial[::-1].index(row) if row else -1,
+                planner.spatial[::-1].index(tile.row) if tile.row else -1,
             ),
         )
+
+    def _is_transposed(self, tile: Tile) -> bool:
+        return tile.column != self._planner.spatial[-1]
+
+    def _finishing(self, plan: TilePlan, passes: int) -> float:
+        """Slots to take one accumulator to the output."""
+        tile, across = plan.tile, self._planner.spatial[-1]
+        slots = 1 + self._epilogue_slots * (tile.lanes if tile.is_dot else 1) / 2
+        slots += 2 * (passes - 1) + 2 * (passes > 1) + _HORIZONTAL_SLOTS * tile.is_dot
+        if self._is_transposed(tile):
+            run = min((plan.blocks if passes > 1 else tile.sizes)[across.name], across.extent)
+            slots += _TRANSPOSE_SLOTS * ceil_div(run, tile.lanes) * tile.lanes / run / 2
+        return slots
+
+    def _spills(self, plan: TilePlan) -> float:
+        """In an unrolled window, rows share reads, and the C compiler keeps them all alive."""
+        tile, row = plan.tile, plan.tile.row
+        if row is None or plan.unroll == 1:
+            return 0
+        unrolled = plan.reduce_order[-1 - (plan.unroll > plan.reduce_order[-1].extent) :]
+        live = tile.sizes[row.name] * tile.vectors
+        for access in self._planner.accesses:
+            dimensions = (subscript.variables() for subscript in access.subscripts)
+            if any(row.name in d and axis.name in d for d in dimensions for axis in unrolled):
+                is_wide = access.varies(tile.column.name, tile.sizes[tile.column.name])
+                live += tile.sizes[row.name] * (tile.vectors if is_wide else 1)
+        return _SPILL_SLOTS * min(max(live + 2 - self._planner.arch.vector_registers, 0) / 8, 1)
 
     def _loads(
         self, access: Access, packing: Packing, plan: TilePlan, rows: float, width: float
@@ -112,6 +125,10 @@ class TileOutliner:
             count *= width
         elif tile.is_dot:
             count *= tile.vectors
+        if packing == Packing.NONE and tile.row and (stride := access.strides.get(tile.row.name)):
+            # Rows that compete for one cache set evict each other between two steps.
+            sharing = rows * math.gcd(stride * self._size, _WAY_BYTES) / _WAY_BYTES
+            count *= _THRASHING if sharing > _CACHE_WAYS else 1
         if access.operand.fill and packing == Packing.NONE:
             return count * 4 * tile.lanes
         if not access.varies(vector, tile.sizes.get(vector, tile.lanes)):
@@ -206,3 +223,19 @@ class TileOutliner:
         # A copy that outgrows the cache, or that another thread made, is read back from afar.
         is_far = when == When.ONCE or math.prod(box) * self._size > self._planner.arch.l2_bytes / 2
         return elements * (slots / run + self._size * (0.2 if is_far else 0.06))
+
+
+def _average_tile(tile: Tile) -> tuple[float, float, float]:
+    """Its rows, its accumulators a row, and its steps for each term of the reduction."""
+
+    def average(axis: Axis) -> float:
+        return axis.extent / ceil_div(axis.extent, tile.sizes[axis.name])
+
+    rows, vectors = average(tile.row) if tile.row else 1, ceil_div(tile.vector.extent, tile.lanes)
+    if tile.is_dot:
+        return (
+            rows,
+            average(tile.column) * tile.vectors,
+            vectors / tile.vectors / tile.vector.extent,
+        )
+    return rows, vectors / ceil_div(vectors, tile.vectors), 1

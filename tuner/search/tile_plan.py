@@ -25,6 +25,8 @@ _FEWEST_ACCUMULATORS = 8
 """Two units with a latency of four need this many sums in flight."""
 _REDUCTION_BLOCKS = (1024, 512, 256, 128)
 _LARGEST_WINDOW = 9
+_MAX_TILE_STATEMENTS = 256
+"""More only fills the instruction cache, and takes seconds to compile."""
 _MAX_COPY_GROWTH = 8
 _SMALL_COPY = 1 << 16
 _MAX_PACKED_OPERANDS = 4
@@ -59,6 +61,13 @@ class Tile:
     @property
     def is_dot(self) -> bool:
         return self.vector != self.column
+
+    @property
+    def written_out(self) -> int:
+        """How many accumulators the source has, over the full tile and its tails."""
+        width, rows = self.sizes[self.column.name], self.sizes[self.row.name] if self.row else 1
+        columns = ceil_div(width, self.lanes) + ceil_div(self.column.extent % width, self.lanes)
+        return columns * (rows + (self.row.extent % rows if self.row else 0))
 
 
 @dataclass(frozen=True)
@@ -145,7 +154,7 @@ class TilePlanner:
             copies,
             order,
             self._reduce_block(chooser, tile, order, blocks),
-            1 if tile.is_dot else chooser.pick("unroll", _unroll_options(order)),
+            1 if tile.is_dot else chooser.pick("unroll", _unroll_options(order, tile)),
             can_balance and chooser.pick("threads", ("static", "dynamic")) == "dynamic",
         )
 
@@ -273,9 +282,10 @@ def _balanced(extent: int, fewest: int, most: int) -> list[int]:
     return sorted(sizes, reverse=True)
 
 
-def _unroll_options(order: tuple[Axis, ...]) -> list[int]:
+def _unroll_options(order: tuple[Axis, ...], tile: Tile) -> list[int]:
     """Whole windows, or a few terms of a long axis."""
     if order[-1].extent > _LARGEST_WINDOW:
-        return [1, 2, 4]
-    windows = (math.prod(axis.extent for axis in order[-rank:]) for rank in (1, 2))
-    return sorted({1, *(terms for terms in windows if terms <= _LARGEST_WINDOW)})
+        options = [2, 4]
+    else:
+        options = [math.prod(axis.extent for axis in order[-rank:]) for rank in (1, 2)]
+    return sorted({1, *(n for n in options if n * tile.written_out <= _MAX_TILE_STATEMENTS)})

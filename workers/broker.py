@@ -16,7 +16,7 @@ _URL = "filesystem://localhost"
 
 
 class _Channel(filesystem.Channel):
-    def _put(self, queue: str, payload: Any, **kwargs: Any) -> None:
+    def _put(self, queue: str, payload: Any, **_: Any) -> None:  # type: ignore[override]
         """Kombu's own writes in place, so a consumer can take a message that is still empty."""
         folder = Path(self.data_folder_out)
         draft = folder / f"draft-{uuid.uuid4().hex}"

@@ -6,29 +6,14 @@ They rest on GNU vector extensions: including `immintrin.h` would triple the tim
 import re
 import textwrap
 from dataclasses import dataclass
+from importlib import resources
 from string import Template
 
 from tuner.base.dtypes import DType
 from tuner.base.target import Architecture
 from tuner.codegen import c_math
 
-_PRELUDE = """\
-#include <stdint.h>
-
-#define TT_INLINE static inline __attribute__((always_inline))
-#ifdef __clang__
-#define TT_SHUFFLE(I, a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
-#else
-#define TT_SHUFFLE(I, a, b, ...) __builtin_shuffle(a, b, (I){__VA_ARGS__})
-#endif
-
-typedef float f32;
-typedef double f64;
-
-TT_INLINE int64_t tt_least(int64_t a, int64_t b) { return a < b ? a : b; }
-TT_INLINE int64_t tt_div(int64_t a, int64_t b) { return a >= 0 ? a / b : ~(~a / b); }
-TT_INLINE int64_t tt_mod(int64_t a, int64_t b) { return a - b * tt_div(a, b); }"""
-
+_PRELUDE = resources.files(__package__).joinpath("prelude.c.in").read_text().rstrip()
 _SHORT_NAMES = {DType.FLOAT32: "f32", DType.FLOAT64: "f64"}
 _X86_INSTRUCTIONS = {"above": "vmaxps", "below": "vminps", "scale": "vscalefps"}
 # These appear hundreds of times, and inlining them as functions is a third of the compile time.

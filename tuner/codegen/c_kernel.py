@@ -8,15 +8,17 @@ from tuner.base.target import Architecture
 from tuner.codegen.c_helpers import CType, Helpers
 from tuner.codegen.c_printer import indented, print_statement
 from tuner.ir import loops
-from tuner.ir.loops import Allocate, Buffer, Kernel, Scope, Stage
+from tuner.ir.loops import Allocate, Buffer, For, Kernel, Parallel, Scope, Stage
+
+_COUNTER_BYTES = 8
 
 
 @dataclass(frozen=True)
 class KernelSource:
     """Defines `tt_prepare` and `tt_kernel`, which every thread of a team calls.
 
-    Both take the addresses of `tensors`, the workspace that threads share, the caller's own
-    part of it, and the caller's number in the team.
+    Both take the addresses of `tensors`, the workspace that threads share, and the caller's place
+    in the team. Each thread's own workspace starts with `counter_bytes` that must be zero.
     """
 
     text: str
@@ -24,6 +26,7 @@ class KernelSource:
     read_when_running: frozenset[Buffer]
     shared_bytes: int
     thread_bytes: int
+    counter_bytes: int
 
 
 def lay_out(buffers: Iterable[Buffer]) -> tuple[dict[Buffer, int], int]:
@@ -31,8 +34,16 @@ def lay_out(buffers: Iterable[Buffer]) -> tuple[dict[Buffer, int], int]:
     offsets, size = {}, 0
     for buffer in buffers:
         offsets[buffer] = size
-        size += -(-buffer.bytes // ALIGNMENT) * ALIGNMENT
+        size += _aligned(buffer.bytes)
     return offsets, size
+
+
+def _aligned(size: int) -> int:
+    return -(-size // ALIGNMENT) * ALIGNMENT
+
+
+def _is_balanced(stage: Stage) -> bool:
+    return isinstance(stage.body, For) and stage.body.mark == Parallel(dynamic=True)
 
 
 def print_kernel(kernel: Kernel, arch: Architecture) -> KernelSource:
@@ -43,17 +54,21 @@ def print_kernel(kernel: Kernel, arch: Architecture) -> KernelSource:
     shared, shared_bytes = lay_out(s.writes for s in each_run if s.writes.scope == Scope.SHARED)
     addresses = {buffer: f"tensors[{position}]" for position, buffer in enumerate(tensors)}
     addresses |= {buffer: f"(void *)(shared + {offset})" for buffer, offset in shared.items()}
-    thread_bytes = 0
+    balanced = [stage.writes for stage in kernel.stages if _is_balanced(stage)]
+    counters = {buffer: number * _COUNTER_BYTES for number, buffer in enumerate(balanced)}
+    thread_bytes = counter_bytes = _aligned(len(counters) * _COUNTER_BYTES)
     for stage in kernel.stages:
         own, size = lay_out(_thread_buffers(stage))
-        addresses |= {buffer: f"(void *)(own + {offset})" for buffer, offset in own.items()}
-        thread_bytes = max(thread_bytes, size)
+        addresses |= {
+            buffer: f"(void *)(team.own + {counter_bytes + at})" for buffer, at in own.items()
+        }
+        thread_bytes = max(thread_bytes, counter_bytes + size)
     functions = ["\n".join(_stage_function(stage, helpers)) for stage in kernel.stages]
-    functions.append("\n".join(_caller("tt_prepare", once, addresses)))
-    functions.append("\n".join(_caller("tt_kernel", each_run, addresses)))
+    functions.append("\n".join(_caller("tt_prepare", once, addresses, counters)))
+    functions.append("\n".join(_caller("tt_kernel", each_run, addresses, counters)))
     read = frozenset(buffer for stage in each_run for buffer in stage.reads)
     text = "\n\n".join([helpers.source(), *functions])
-    return KernelSource(text, tensors, read, shared_bytes, thread_bytes)
+    return KernelSource(text, tensors, read, shared_bytes, thread_bytes, counter_bytes)
 
 
 def stage_parameters(stage: Stage) -> list[Buffer]:
@@ -72,13 +87,16 @@ def _stage_function(stage: Stage, helpers: Helpers) -> Iterator[str]:
     )
     # Out of line, so that `restrict` holds and each stage has the registers to itself.
     yield "__attribute__((noinline))"
-    yield f"static void tt_stage_{stage.writes.name}({parameters}) {{"
+    yield f"static void tt_stage_{stage.writes.name}(tt_team tt_me, int64_t tt_counter,"
+    yield f"    {parameters}) {{"
     yield from indented(print_statement(stage.body, helpers))
     yield "}"
 
 
-def _caller(name: str, stages: list[Stage], addresses: Mapping[Buffer, str]) -> Iterator[str]:
-    yield f"static int {name}(void *const *tensors, char *shared, char *own, int thread) {{"
+def _caller(
+    name: str, stages: list[Stage], addresses: Mapping[Buffer, str], counters: Mapping[Buffer, int]
+) -> Iterator[str]:
+    yield f"static int {name}(void *const *tensors, char *shared, tt_team team) {{"
     unfinished: set[Buffer] = set()
     for stage in stages:
         if unfinished & set(stage.reads):
@@ -86,6 +104,7 @@ def _caller(name: str, stages: list[Stage], addresses: Mapping[Buffer, str]) -> 
             unfinished.clear()
         unfinished.add(stage.writes)
         arguments = ", ".join(addresses[buffer] for buffer in stage_parameters(stage))
-        who = "" if stage.parallel else "if (thread == 0) "
-        yield f"  {who}tt_stage_{stage.writes.name}({arguments});"
+        who = "" if stage.parallel else "if (team.thread == 0) "
+        counter = counters.get(stage.writes, 0)
+        yield f"  {who}tt_stage_{stage.writes.name}(team, {counter}, {arguments});"
     yield from ("  return 0;", "}")

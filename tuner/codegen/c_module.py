@@ -60,6 +60,7 @@ def print_module(
         dropped_bytes=dropped_bytes,
         shared_bytes=kernel.shared_bytes,
         thread_bytes=kernel.thread_bytes,
+        counter_bytes=kernel.counter_bytes,
         creating=", ".join(addresses.get(buffer, "0") for buffer in kernel.tensors),
         running=", ".join(running.get(buffer, "0") for buffer in kernel.tensors),
         missing=" || ".join(f"!{name}" for name in (*arrays, *passed.values())),

@@ -74,23 +74,33 @@ def print_statement(statement: ir.Stmt, helpers: Helpers) -> Iterator[str]:
 
 
 def _loop(loop: ir.For, helpers: Helpers) -> Iterator[str]:
-    nest = [loop]
-    match loop.mark:
-        case ir.Parallel(dynamic):
-            while isinstance(inner := nest[-1].body, ir.For) and isinstance(
-                inner.mark, ir.Parallel
-            ):
-                nest.append(inner)
-            schedule = "dynamic" if dynamic else "static"
-            yield f"#pragma omp for collapse({len(nest)}) schedule({schedule}) nowait"
-        case ir.Unroll(factor):
-            yield f"#pragma GCC unroll {factor}"
-    for level in nest:
-        end = str(level.extent)
-        for limit in level.limits:
-            end = f"tt_least({end}, {print_index(limit)})"
-        header = f"for (int64_t {level.var} = 0; {level.var} < {end}; {level.var}++)"
-        yield header + (" {" if level is nest[-1] else "")
+    if isinstance(loop.mark, ir.Parallel):
+        yield from _shared_loops(loop, loop.mark, helpers)
+        return
+    if isinstance(loop.mark, ir.Unroll):
+        yield f"#pragma GCC unroll {loop.mark.factor}"
+    end = str(loop.extent)
+    for limit in loop.limits:
+        end = f"tt_least({end}, {print_index(limit)})"
+    yield f"for (int64_t {loop.var} = 0; {loop.var} < {end}; {loop.var}++) {{"
+    yield from (*indented(print_statement(loop.body, helpers)), "}")
+
+
+def _shared_loops(outermost: ir.For, mark: ir.Parallel, helpers: Helpers) -> Iterator[str]:
+    """The parallel loops as one range of items, of which this thread runs its part."""
+    nest = [outermost]
+    while isinstance(inner := nest[-1].body, ir.For) and isinstance(inner.mark, ir.Parallel):
+        nest.append(inner)
+    items = math.prod(loop.extent for loop in nest)
+    if mark.dynamic:
+        take = f"tt_take(tt_me, tt_counter, {items}, &tt_emptied)"
+        yield from ("int tt_emptied = 0;", f"for (int64_t item; (item = {take}) >= 0;) {{")
+    else:
+        start, end = (f"tt_share_start(tt_me, tt_me.thread{n}, {items})" for n in ("", " + 1"))
+        yield f"for (int64_t item = {start}, tt_end = {end}; item < tt_end; item++) {{"
+    for loop in nest:
+        items //= loop.extent
+        yield f"  const int64_t {loop.var} = (uint64_t)item / {items} % {loop.extent};"
     yield from (*indented(print_statement(nest[-1].body, helpers)), "}")
 
 

@@ -10,7 +10,7 @@ _OPERATION_LATENCY = 4
 _L1_FILL_BYTES_PER_CYCLE = 32
 _L2_FILL_BYTES_PER_CYCLE = 12
 _BARRIER_CYCLES = 2500
-_DYNAMIC_PIECE_CYCLES = 200
+_DYNAMIC_PIECE_CYCLES = 150
 _UNHIDDEN = 0.25
 """The share of the lesser costs that overlapping with the greatest does not hide."""
 

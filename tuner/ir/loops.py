@@ -15,7 +15,7 @@ from tuner.ir.value import Local, Op, Value
 @dataclass(frozen=True, slots=True)
 class Parallel:
     dynamic: bool = False
-    """Threads take iterations as they become free, instead of equal shares."""
+    """A thread that has finished its share helps with the others."""
 
 
 @dataclass(frozen=True, slots=True)

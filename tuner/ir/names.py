@@ -10,7 +10,7 @@ _RESERVED = re.compile(
     |return|short|signed|sizeof|static|static_assert|struct|switch|thread_local|true|typedef
     |typeof\w*|union|unix|unsigned|void|volatile|while
     |and|ceild?|exists|floord?|implies|infinity|infty|max|min|mod|nan|not|or|rat
-    |item|kernel|prepare|scratch|shared|own|thread|threads
+    |item
     |tt_\w*|\w*_t|[fiu](32|64)(x\d+\w*)?
     """,
     re.VERBOSE,

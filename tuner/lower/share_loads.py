@@ -30,7 +30,8 @@ def share_loads(body: Stmt) -> Stmt:
         result: list[Stmt] = []
         # Assignments leave memory alone, so within a run of them a load cannot change.
         for is_run, group in itertools.groupby(statement.body, lambda s: isinstance(s, Assign)):
-            result += [_share(list(group), names)] if is_run else map(visit, group)
+            run = list(group)
+            result += [_share(run, names)] if is_run else map(visit, run)
         return loops.block(result)
 
     return visit(body)

@@ -5,6 +5,9 @@ from functools import lru_cache
 
 Sizes = tuple[int, ...]
 
+_UNEVEN_CORES = 1.06
+"""Cores seldom run at one speed, and with fixed shares all wait for the slowest."""
+
 
 def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
@@ -45,4 +48,5 @@ def busiest_share(extents: Sizes, sizes: Sizes, threads: int, dynamic: bool) -> 
     if pieces > 4 * threads:
         # Short blocks at the end of inner axes are spread over all threads.
         share = min(share, ceil_div(pieces, threads) / pieces + largest / 2)
-    return min(share, 1 / threads + largest / 2) if dynamic and pieces > threads else share
+    fixed = min(share * _UNEVEN_CORES, 1)
+    return min(fixed, 1 / threads + largest / 2) if dynamic and pieces > threads else fixed

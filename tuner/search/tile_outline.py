@@ -24,7 +24,6 @@ _HORIZONTAL_SLOTS = 8
 _TILE_SLOTS = 20
 _TRANSPOSE_SLOTS = 6
 _ROW_SLOTS = 6
-_UNALIGNED = 1.5
 
 Sizes = Mapping[str, int]
 
@@ -102,17 +101,14 @@ class TileOutliner:
         return slots
 
     def _spills(self, plan: TilePlan) -> float:
-        """In an unrolled window, rows share reads, and the C compiler keeps them all alive."""
-        tile, row = plan.tile, plan.tile.row
-        if row is None or plan.unroll == 1:
-            return 0
-        unrolled = plan.reduce_order[-1 - (plan.unroll > plan.reduce_order[-1].extent) :]
-        live = tile.sizes[row.name] * tile.vectors
+        """The C compiler keeps the reads that rows share alive, however few registers are left."""
+        tile = plan.tile
+        rows = tile.sizes[tile.row.name] if tile.row else 1
+        live = rows * tile.vectors
         for access in self._planner.accesses:
-            dimensions = (subscript.variables() for subscript in access.subscripts)
-            if any(row.name in d and axis.name in d for d in dimensions for axis in unrolled):
+            if _sliding_window(access, plan) > 1:
                 is_wide = access.varies(tile.column.name, tile.sizes[tile.column.name])
-                live += tile.sizes[row.name] * (tile.vectors if is_wide else 1)
+                live += rows * (tile.vectors if is_wide else 1)
         return _SPILL_SLOTS * min(max(live + 2 - self._planner.arch.vector_registers, 0) / 8, 1)
 
     def _loads(
@@ -121,6 +117,7 @@ class TileOutliner:
         """Load slots for one step of the reduction."""
         tile, vector = plan.tile, plan.tile.vector.name
         count = rows if tile.row and access.varies(tile.row.name, tile.sizes[tile.row.name]) else 1
+        count = (count - 1) / _sliding_window(access, plan) + 1
         if access.varies(tile.column.name, tile.sizes[tile.column.name]):
             count *= width
         elif tile.is_dot:
@@ -132,12 +129,13 @@ class TileOutliner:
         if access.operand.fill and packing == Packing.NONE:
             return count * 4 * tile.lanes
         if not access.varies(vector, tile.sizes.get(vector, tile.lanes)):
-            return count * 0.75
+            return count * (0.75 if tile.lanes * self._size > 32 else 1)
         if packing == Packing.PANEL:
             return count
         stride = access.strides[vector]
         if stride == 1 or (packing == Packing.PLAIN and phases(access, tile) > 1):
-            return count * _UNALIGNED
+            # An unaligned vector takes a second load when it crosses a cache line.
+            return count * (1 + tile.lanes * self._size / _LINE_BYTES)
         return count * (4 if stride == 2 else 3 * tile.lanes)
 
     def _nests(self, plan: TilePlan) -> list[Sizes]:
@@ -239,3 +237,14 @@ def _average_tile(tile: Tile) -> tuple[float, float, float]:
             vectors / tile.vectors / tile.vector.extent,
         )
     return rows, vectors / ceil_div(vectors, tile.vectors), 1
+
+
+def _sliding_window(access: Access, plan: TilePlan) -> int:
+    """How many unrolled terms slide along the tile's rows, so that they read the same elements."""
+    unrolled = plan.reduce_order[-1 - (plan.unroll > plan.reduce_order[-1].extent) :]
+    if plan.tile.row and plan.unroll > 1:
+        stride = access.strides.get(plan.tile.row.name)
+        for axis in unrolled:
+            if stride and access.strides.get(axis.name) == stride:
+                return min(axis.extent, plan.unroll)
+    return 1

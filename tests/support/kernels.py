@@ -51,7 +51,8 @@ def run_program(task, tree, arch, inputs, flags=SANITIZERS, emulator=()):
     lines += [f"if (!fread({buffers[b]}, {b.bytes}, 1, stdin)) return 9;" for b in kernel.inputs]
     for stage in kernel.stages:
         arguments = ", ".join(buffers[buffer] for buffer in stage_parameters(stage))
-        lines.append(f"tt_stage_{stage.writes.name}({arguments});")
+        team = "(tt_team){0, 1, calloc(1, 8), 8}"
+        lines.append(f"tt_stage_{stage.writes.name}({team}, 0, {arguments});")
     lines += [f"fwrite({buffers[b]}, {b.bytes}, 1, stdout);" for b in kernel.outputs]
     Path("main.c").write_text(generated.source + "int main(void) {\n" + "\n".join(lines) + "\n}")
     build = [*compiler_command(arch), *CODE_FLAGS, *arch.compiler_flags, *flags]

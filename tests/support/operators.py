@@ -120,7 +120,7 @@ def random_expr(rng):
             lambda x, y: np.hstack([x, y]),
         ),
         (
-            "out[i,j] max= where(1 <= 2*j + r < 2*" + f"{c} + 1, x[i, 2*j + r - 1], -inf) + 0*w[r]",
+            "out[i,j] max= where(1 <= 2*j + r, x[i, 2*j + r - 1], -inf) + 0*w[r]",
             {"x": [a, 2 * c], "w": [3], "out": [a, c]},
             lambda x, w: np.maximum(
                 np.maximum(x[:, ::2], x[:, 1::2]), np.c_[x[:, :1], x[:, 1:-1:2]]
@@ -138,12 +138,14 @@ def random_expr(rng):
             lambda x, y: softmax(x @ y.T) @ y,
         ),
         (
-            "m[j] max= x[i,j]\ne[i,j] = exp(x[i,j] - m[j])\nt[j] += e[i,j]\nout[i,j] = e[i,j] / t[j]",
+            "m[j] max= x[i,j]\ne[i,j] = exp(x[i,j] - m[j])\n"
+            "t[j] += e[i,j]\nout[i,j] = e[i,j] / t[j]",
             matrix,
             lambda x: softmax(x, 0),
         ),
         (
-            "total[i] += x[i,j]\nlow[i] min= x[i,j]\nout[i,j] = x[i,j] if x[i,j] < 0 or j > 3 else 1",
+            "total[i] += x[i,j]\nlow[i] min= x[i,j]\n"
+            "out[i,j] = x[i,j] if x[i,j] < 0 or j > 3 else 1",
             matrix,
             lambda x: {
                 "total": x.sum(1),

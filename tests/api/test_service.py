@@ -1,0 +1,178 @@
+"""Against a real `tuner serve`, with its Celery worker."""
+
+import json
+import os
+import signal
+from pathlib import Path
+
+import pytest
+
+import tuner
+from tests.support.operators import assert_close, convolve, random_inputs
+from tests.support.processes import (
+    children_of,
+    is_gone,
+    run_tuner,
+    serving,
+    wait_for_end,
+    wait_until,
+)
+from tests.support.records import MATMUL, record_for
+from tuner.store.log import format_log
+
+CONV = {"op": "conv2d", "n": 1, "c": 6, "h": 13, "w": 15, "k": 20, "kernel": 3, "pad": 1}
+
+
+@pytest.fixture(scope="module")
+def client(tmp_path_factory):
+    with serving(tmp_path_factory.mktemp("service")) as (_, http):
+        yield http
+
+
+def submit(client, workload=MATMUL, **fields):
+    response = client.post("/v1/jobs", json={"workload": workload, **fields})
+    assert response.status_code == 202, response.text
+    return response.json()["id"]
+
+
+def trials_of(client, job_id):
+    return client.get(f"/v1/jobs/{job_id}/trials").json()
+
+
+def test_a_posted_job_gives_a_log_that_compiles_strictly_to_right_values(client):
+    job_id = submit(client, CONV, name="my conv", trials=6, seed=3)
+    with client.stream("GET", f"/v1/jobs/{job_id}/events") as stream:
+        events = [json.loads(line[5:]) for line in stream.iter_lines() if line.startswith("data:")]
+    job = client.get(f"/v1/jobs/{job_id}").json()
+    assert len(events) > 1
+    assert events[-1] == job
+    assert (job["state"], job["name"], job["trials_done"], job["error"]) == (
+        "done",
+        "my conv",
+        6,
+        None,
+    )
+    assert job["tasks"][0]["best_ms"] == job["best_ms"] > 0
+
+    page = client.get(f"/v1/jobs/{job_id}/trials", params={"limit": 2, "offset": 3})
+    assert [(t["number"], t["status"]) for t in page.json()] == [(3, "ok"), (4, "ok")]
+    assert page.headers["X-Total-Count"] == "6"
+    log = client.get(f"/v1/jobs/{job_id}/log").text
+    assert client.get("/v1/records", params={"op": "conv2d", "target": "cpu"}).json() == [
+        json.loads(log)
+    ]
+
+    Path("conv.jsonl").write_text(log)
+    run_tuner("compile", json.dumps(CONV), "--log", "conv.jsonl", "--strict", "-o", "built")
+    module = tuner.load("built")
+    inputs = random_inputs(module.inputs.values())
+    expected = convolve(inputs["x"].astype(float), inputs["weight"], [1, 1], [1] * 4, [1, 1], 1)
+    assert_close(module.run(inputs), {"out": expected})
+
+
+def test_the_commands_work_through_the_server(client):
+    server, words = str(client.base_url), ["softmax", "rows=30", "cols=70"]
+    done = run_tuner("tune", *words, "--trials", 2, "--server", server, "-o", "log.jsonl", "--json")
+    job = json.loads(done.stdout)
+    assert job == client.get(f"/v1/jobs/{job['id']}").json()
+    assert job["id"] in run_tuner("jobs", TUNER_SERVER=server).stdout
+    assert (
+        run_tuner("jobs", "log", job["id"], "--server", server).stdout
+        == Path("log.jsonl").read_text()
+    )
+    assert (
+        "tuned"
+        in run_tuner("compile", *words, "--server", server, "--strict", "-o", "built").stdout
+    )
+    assert "did you mean" in run_tuner("tune", "softmx", "--server", server, status=2).stderr
+
+
+def test_cancel_keeps_the_trials_and_resume_adds_to_them(client):
+    job_id = submit(client, MATMUL | {"n": 70}, time_s=3600)
+    assert client.post(f"/v1/jobs/{job_id}/resume", json={"trials": 1}).status_code == 409
+    wait_until(lambda: trials_of(client, job_id))
+    assert client.post(f"/v1/jobs/{job_id}/cancel").json()["state"] == "cancelled"
+    assert json.loads(client.get(f"/v1/jobs/{job_id}/log").text)["op"] == "matmul"
+    before = trials_of(client, job_id)
+    resumed = client.post(f"/v1/jobs/{job_id}/resume", json={"trials": 3}).json()
+    job = wait_for_end(client, job_id)
+    assert (job["state"], job["trials_done"]) == ("done", resumed["trials_done"] + 3)
+    assert trials_of(client, job_id)[: len(before)] == before
+    assert client.post(f"/v1/jobs/{job_id}/cancel").status_code == 409
+
+
+def test_an_idempotency_key_makes_one_job(client):
+    def post(**fields):
+        body = {"workload": MATMUL, "trials": 1, **fields}
+        return client.post("/v1/jobs", json=body, headers={"Idempotency-Key": "once"})
+
+    assert post().json()["id"] == post().json()["id"]
+    assert post(seed=5).status_code == 409
+
+
+def test_an_import_keeps_the_better_record_and_skips_what_does_not_apply(client):
+    def post(*records):
+        return client.post("/v1/records", content=format_log(records)).json()
+
+    target = "cpu:aarch64:board"
+    good, slower = record_for(target=target), record_for(target=target, seed=1, ms=2.0)
+    result = post(slower, good, record_for(target=target, ms=0.1, steps=[["jump"]]))
+    assert "line 3 is skipped" in result["warnings"][0]
+    assert post(slower)["imported"] == 0
+    assert client.get("/v1/records", params={"target": "cpu:aarch64"}).json() == [good.model_dump()]
+    assert client.get("/v1/records", params={"target": "cpu:aarch"}).json() == []
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "status", "message"),
+    [
+        ("/v1/jobs", {"workload": {"op": "conv2"}}, 422, "did you mean 'conv2d'"),
+        ("/v1/jobs", {"workload": MATMUL, "trails": 3}, 422, "did you mean 'trials'"),
+        ("/v1/jobs", {"workload": MATMUL, "time_s": -1}, 422, "time_s: should be greater than 0"),
+        ("/v1/jobs", {"workload": MATMUL, "device": "pi"}, 422, "device: no devices"),
+        ("/v1/jobs", {"workload": MATMUL, "name": "\ud800"}, 422, "name"),
+        ("/v1/jobs", {"workload": {"\ud800": MATMUL}}, 422, "printable"),
+        ("/v1/jobs", {"workload": "op.json"}, 422, "workload: should be a valid dict"),
+        ("/v1/jobs", {}, 422, "missing field: workload"),
+        ("/v1/jobs", b"{", 422, "not valid JSON"),
+        pytest.param("/v1/jobs", b"[" * 100_000, 422, "nested too deeply", id="deep"),
+        pytest.param("/v1/jobs", b" " * (2**20 + 1), 413, "limit of 1,048,576", id="large"),
+        ("/v1/jobs/nope/cancel", {}, 404, "no job 'nope'"),
+        ("/v1/records", b"hello", 422, "not a tuning log"),
+    ],
+)
+def test_bad_requests_get_a_4xx_that_names_the_cause(client, path, body, status, message):
+    before = client.get("/v1/jobs").headers["X-Total-Count"]
+    response = client.post(path, content=body if isinstance(body, bytes) else json.dumps(body))
+    assert response.status_code == status
+    assert message in response.json()["detail"]
+    assert client.get("/v1/jobs").headers["X-Total-Count"] == before
+
+
+def test_pages_are_bounded_and_other_sites_are_refused(client):
+    assert "limit: should be less" in client.get("/v1/jobs?limit=5000").json()["detail"]
+    assert client.get("/v1/jobs", headers={"Host": "other.example"}).status_code == 403
+    assert client.post("/v1/jobs", headers={"Origin": "http://other.example"}).status_code == 403
+    assert client.get("/healthz").json()["status"] == "ok"
+    assert "/v1/jobs/{job_id}/resume" in client.get("/openapi.json").json()["paths"]
+
+
+def test_a_job_survives_its_worker_and_then_its_server(tmp_path):
+    home = tmp_path / "service"
+    with serving(home) as (server, client):
+        job_id = submit(client, MATMUL | {"n": 90}, trials=26)
+        wait_until(lambda: len(trials_of(client, job_id)) >= 2)
+        os.kill(children_of(server.pid)[0], signal.SIGKILL)
+        wait_until(lambda: len(trials_of(client, job_id)) >= 10)
+        before, [worker] = trials_of(client, job_id), children_of(server.pid)
+        server.kill()
+        wait_until(lambda: is_gone(worker))
+    with serving(home, TUNER_TOKEN="secret") as (server, client):
+        assert client.get("/v1/jobs").status_code == 401
+        assert client.get("/healthz").status_code == 200
+        client.headers["Authorization"] = "Bearer secret"
+        assert wait_for_end(client, job_id)["state"] == "done"
+        after = trials_of(client, job_id)
+    assert server.returncode == 0
+    assert after[: len(before)] == before
+    assert len({json.dumps(trial["decisions"]) for trial in after}) == len(after) == 26

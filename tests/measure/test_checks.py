@@ -1,0 +1,117 @@
+"""Kernels with planted faults get the right status, and never a time."""
+
+import random
+import threading
+from contextlib import closing
+
+import numpy as np
+import pytest
+
+from tests.support.kernels import input_infos
+from tests.support.operators import random_inputs, random_operator
+from tuner.base.target import host_target
+from tuner.codegen.toolchain import build_library
+from tuner.driver.workbench import Workbench
+from tuner.measure import reference
+from tuner.measure.device import CandidateError, LocalDevice
+from tuner.measure.harness import WrongResultError, compare
+from tuner.measure.host_lock import HostLock
+from tuner.ops.workload import operator_task
+
+SOURCE = """
+#include <stddef.h>
+#pragma GCC visibility push(default)
+int k_create(const char *path, int threads, void **module) {{ *module = module; return 0; }}
+size_t k_workspace_bytes(void *module) {{ return 64; }}
+void k_destroy(void *module) {{}}
+int k_run(void *module, float **inputs, float **outputs, float *workspace) {{
+  float *x = inputs[0], *out = outputs[0];
+  for (int i = 0; i < {count}; i++) out[i] = 2 * x[i];
+  {fault};
+  return 0;
+}}
+"""
+
+
+def bench_for(spec):
+    return Workbench(operator_task(spec), host_target().arch, 1, frozenset(), "k")
+
+
+DOUBLING = bench_for({"op": "expr", "source": "out[i] = 2 * x[i]", "shapes": {"x": [100]}})
+
+
+def kernel(count=100, fault=""):
+    return build_library(SOURCE.format(count=count, fault=fault), DOUBLING.arch)
+
+
+@pytest.mark.parametrize(
+    ("count", "fault", "status", "message"),
+    [
+        (50, "", "wrong_result", "leaves 50 elements of out unwritten"),
+        (100, "out[99] *= 1.0001f", "wrong_result", r"1 of 100 checked elements differ: out\[99\]"),
+        (100, 'out[3] = __builtin_nanf("")', "wrong_result", r"out\[3\] is nan"),
+        (100, "out[100] = 0", "wrong_result", "writes outside out"),
+        (100, "out[-1] = 0", "wrong_result", "writes outside out"),
+        (100, "workspace[16] = 0", "wrong_result", "writes outside its workspace"),
+        (100, "out[0] += 0 * workspace[0]", "wrong_result", "is nan"),
+        (100, "out[0] += 0 * x[100]", "wrong_result", r"out\b"),
+        (100, "*(volatile int *)0 = 1", "crash", "Segmentation fault"),
+        (100, "for (;;) {}", "timeout", "no result within"),
+    ],
+)
+def test_a_fault_is_caught_after_a_right_kernel_and_spoils_nothing(count, fault, status, message):
+    with closing(LocalDevice()) as device:
+        device.check(DOUBLING.problem, [kernel()], 60)
+        with pytest.raises(CandidateError, match=message) as error:
+            device.time(
+                DOUBLING.problem, [kernel(count, fault)], 1 if "for" in fault else 60, 3, 60
+            )
+        assert error.value.status == status
+        [samples] = device.time(DOUBLING.problem, [kernel()], 60, 3, 60)
+        assert len(samples) == 3
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_the_reference_agrees_with_numpy(seed, monkeypatch):
+    monkeypatch.setattr(reference, "MAX_CHECKED_ELEMENTS", 512 if seed % 2 else 10**6)
+    spec, function = random_operator(random.Random(seed))
+    task = operator_task(spec)
+    inputs = random_inputs(input_infos(task))
+    by_name = {tensor.name: inputs[tensor.label] for tensor in task.program.inputs}
+    found = reference.expected_outputs(task.program, by_name)
+    for expected, wanted in zip(found, function(inputs).values(), strict=True):
+        assert {0, np.size(wanted) - 1} <= set(expected.positions)
+        np.testing.assert_allclose(expected.values, np.take(wanted, expected.positions), 1e-6, 1e-6)
+        assert np.median(expected.tolerances) < 1e-3 * max(np.abs(wanted).max(), 1)
+
+
+def test_one_missing_term_of_a_long_sum_is_noticed_in_a_sample():
+    problem = bench_for({"op": "matmul", "m": 300, "k": 2043, "n": 301}).problem
+    x, y = map(problem.launch.input_values, range(2))
+    assert 256 <= len(problem.expected[0].positions) < 300 * 301
+    compare("out", x @ y, problem.expected[0])
+    wrong = x @ y
+    wrong[:, -1] -= x[:, -1] * y[-1, -1]
+    with pytest.raises(WrongResultError):
+        compare("out", wrong, problem.expected[0])
+
+
+def test_a_logarithm_is_checked_on_inputs_where_it_is_finite():
+    problem = bench_for({"op": "expr", "source": "out += log(x[i])", "shapes": {"x": [50]}}).problem
+    assert np.isfinite(problem.expected[0].values).all()
+
+
+def test_work_on_the_host_waits_for_a_timing():
+    events, other = [], HostLock()
+
+    def work():
+        with other.working():
+            events.append("worked")
+
+    with HostLock().timing():
+        (thread := threading.Thread(target=work)).start()
+        thread.join(0.3)
+        events.append("timed")
+    thread.join()
+    assert events == ["timed", "worked"]
+    assert other.waited_s > 0

@@ -1,0 +1,28 @@
+"""Records that were not measured, for tests of what is done with them."""
+
+import random
+from pathlib import Path
+
+from tuner.base.target import parse_target
+from tuner.driver.workbench import plain
+from tuner.ops.workload import operator_task
+from tuner.search.space import Space
+from tuner.store.log import format_log
+from tuner.store.record import Record
+
+MATMUL = {"op": "matmul", "m": 24, "k": 20, "n": 40}
+
+
+def record_for(spec=MATMUL, ms=1.0, seed=0, target="cpu", threads=2, **changes):
+    task, resolved = operator_task(spec), parse_target(target)
+    space = Space(task.program, resolved.arch, threads)
+    candidate = space.candidate({}, random.Random(seed))
+    fields = {"format": 1, "label": task.label, "op": task.op, "target": resolved.name}
+    fields |= {"threads": threads, "samples_ms": [ms], "version": "0.1.0", "task": task.canonical}
+    fields |= {"decisions": dict(candidate.decisions), "steps": plain(space.trace(candidate).steps)}
+    return Record.model_validate(fields | changes)
+
+
+def write_log(*records, name="log.jsonl"):
+    Path(name).write_text(format_log(records))
+    return Path(name)

@@ -35,6 +35,6 @@ class CompilerBugError(Exception):
 def suggest(word: str, known: Iterable[str]) -> str:
     """The end of a message about an unknown name: the nearest known one, or all of them."""
     choices = sorted(known)
-    if close := difflib.get_close_matches(word, choices, n=1):
+    if close := difflib.get_close_matches(word.lower(), choices, n=1):
         return f"did you mean {close[0]!r}?"
     return f"choose from {', '.join(choices)}" if choices else "none is expected here"

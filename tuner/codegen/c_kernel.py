@@ -27,6 +27,7 @@ class KernelSource:
     shared_bytes: int
     thread_bytes: int
     counter_bytes: int
+    uses_threads: bool
 
 
 def lay_out(buffers: Iterable[Buffer]) -> tuple[dict[Buffer, int], int]:
@@ -68,7 +69,8 @@ def print_kernel(kernel: Kernel, arch: Architecture) -> KernelSource:
     functions.append("\n".join(_caller("tt_kernel", each_run, addresses, counters)))
     read = frozenset(buffer for stage in each_run for buffer in stage.reads)
     text = "\n\n".join([helpers.source(), *functions])
-    return KernelSource(text, tensors, read, shared_bytes, thread_bytes, counter_bytes)
+    sizes = shared_bytes, thread_bytes, counter_bytes
+    return KernelSource(text, tensors, read, *sizes, any(stage.parallel for stage in each_run))
 
 
 def stage_parameters(stage: Stage) -> list[Buffer]:

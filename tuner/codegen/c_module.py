@@ -60,6 +60,7 @@ def print_module(
         dropped_bytes=dropped_bytes,
         shared_bytes=kernel.shared_bytes,
         thread_bytes=kernel.thread_bytes,
+        team="module->threads" if kernel.uses_threads else 1,
         counter_bytes=kernel.counter_bytes,
         creating=", ".join(addresses.get(buffer, "0") for buffer in kernel.tensors),
         running=", ".join(running.get(buffer, "0") for buffer in kernel.tensors),

@@ -10,10 +10,14 @@ from tuner.base.trial import Trial, ranked
 
 Rows = Sequence[Sequence[float]]
 _FEWEST_TRIALS = 8
-_ROUNDS = 60
+_ROUNDS = 100
 _OTHER_TASKS_WEIGHT = 0.3
-# One thread: the training is small, and OpenMP's idle threads would disturb timings.
-_PARAMETERS = {"max_depth": 4, "eta": 0.12, "subsample": 0.8, "colsample_bynode": 0.6, "nthread": 1}
+_PARAMETERS = {
+    # Timings are few and noisy, so each tree sees little and is trusted little.
+    **{"max_depth": 4, "eta": 0.05, "lambda": 4, "subsample": 0.6, "colsample_bynode": 0.15},
+    # The training is small, and OpenMP's idle threads would disturb timings.
+    "nthread": 1,
+}
 
 
 class CostModel:

@@ -24,11 +24,19 @@ def final_round_s(job: JobRow) -> float:
     return min(max(job.time_s * _FINAL_SHARE / len(job.tasks), shortest), longest)
 
 
-def search_seconds_left(job: JobRow) -> float:
+def _search_seconds_left(job: JobRow) -> float:
     """What the final rounds leave over. Checking their finalists takes time too."""
     if job.time_s is None:
         return math.inf
     return job.time_s - job.elapsed_s - 1.3 * final_round_s(job) * len(job.tasks)
+
+
+def _trials_left(job: JobRow) -> float:
+    return (job.trials or math.inf) - sum(task.trials_done for task in job.tasks)
+
+
+def is_spent(job: JobRow) -> bool:
+    return _trials_left(job) < 1 or _search_seconds_left(job) < 0
 
 
 def next_batch_size(job: JobRow, searching: int) -> int:
@@ -36,8 +44,8 @@ def next_batch_size(job: JobRow, searching: int) -> int:
     done = sum(task.trials_done for task in job.tasks)
     if done == 0:
         return 1
-    affordable = search_seconds_left(job) / max(job.elapsed_s / done, 1e-3)
-    left = min(affordable, math.inf if job.trials is None else job.trials - done)
+    affordable = _search_seconds_left(job) / max(job.elapsed_s / done, 1e-3)
+    left = min(affordable, _trials_left(job))
     return 0 if left < 1 else math.ceil(min(left / searching, BATCH))
 
 

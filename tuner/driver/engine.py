@@ -81,7 +81,7 @@ class Engine:
             except CandidateError as error:
                 trials.drop_pending(self._db, task.id)
                 message = f"the default schedule failed ({error.status}): {error}"
-                jobs.update_task(self._db, task.id, phase=Phase.ENDED, error=message)
+                jobs.update_task(self._db, task, phase=Phase.ENDED, error=message)
         self._charge(job)
         return True
 
@@ -91,7 +91,7 @@ class Engine:
             default = batches.default_trial(bench)
             trials.add(db, task, [default])
             if default.outcome.message:
-                jobs.update_task(db, task.id, phase=Phase.ENDED, error=default.outcome.message)
+                jobs.update_task(db, task, phase=Phase.ENDED, error=default.outcome.message)
             return
         relatives = records.of_family(db, task.family, job.target)
         relatives.sort(key=lambda record: record.decoded_task().distance(bench.task))
@@ -109,19 +109,16 @@ class Engine:
     def _stop_searching(self, task: JobTaskRow, **reason: str) -> None:
         if task.default_ms is None:
             ending = {"phase": Phase.ENDED, "note": "the budget ended before its first trial"}
-            jobs.update_task(self._db, task.id, **ending)
+            jobs.update_task(self._db, task, **ending)
         else:
-            jobs.update_task(self._db, task.id, phase=Phase.FINAL_ROUND, **reason)
+            jobs.update_task(self._db, task, phase=Phase.FINAL_ROUND, **reason)
 
     def _run_trials(self, job: JobRow, task: JobTaskRow, pending: Sequence[TrialRow]) -> None:
         db, bench = self._db, self._bench(job, task)
-        done = sum(task.trials_done for task in job.tasks)
         with self._host.working():
             bench.problem  # noqa: B018 (computed here, where it disturbs no timing)
             default, *binaries = bench.build([bench.default_steps, *(t.steps for t in pending)])
-        for trial, binary in zip(
-            pending[: job.trials and job.trials - done], binaries, strict=False
-        ):
+        for trial, binary in zip(pending, binaries, strict=True):
             with self._host.timing():
                 outcome = self._time(bench, task, default, binary)
             trials.complete(db, trial, outcome)
@@ -131,7 +128,7 @@ class Engine:
                 raise CandidateError(outcome.status, outcome.message)
             job = self._charge(job)
             task = next(fresh for fresh in job.tasks if fresh.id == task.id)
-            if not JobState(job.state).is_active or batches.search_seconds_left(job) < 0:
+            if not JobState(job.state).is_active or batches.is_spent(job):
                 break
         trials.drop_pending(db, task.id)
         recent = [trial.outcome for trial in trials.latest(db, task.id, batches.BATCH)]
@@ -186,7 +183,7 @@ class Engine:
             records.offer(db, [record])
         jobs.update_task(
             db,
-            task.id,
+            task,
             phase=Phase.ENDED,
             record=record.model_dump(),
             default_ms=result.default_ms,

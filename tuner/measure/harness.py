@@ -15,7 +15,8 @@ from tuner.runtime.library import Library, aligned_bytes, pointer_array, write_w
 
 _GUARD_BYTES = 4096
 _POISON = 0xFFF7A5A5
-"""A NaN as float32 and, doubled, as float64, with a payload that no arithmetic produces."""
+"""A NaN as float32 and, doubled, as float64. In an output it shows what is unwritten."""
+_OTHER_NAN = 0xFFF75A5A
 _MALLOC_OFFSET = 16
 """Callers' arrays seldom start on a cache line, so inputs here do not."""
 _SAMPLE_S = 0.002
@@ -29,7 +30,8 @@ class WrongResultError(Exception):
 class _Guarded:
     """Poisoned memory between two guard zones."""
 
-    def __init__(self, size: int, offset: int = 0) -> None:
+    def __init__(self, size: int, offset: int = 0, poison: int = _OTHER_NAN) -> None:
+        self._poison = poison
         start = _GUARD_BYTES + offset
         memory, address = aligned_bytes(start + size + _GUARD_BYTES)
         self._words = memory.view(np.uint32)
@@ -38,14 +40,14 @@ class _Guarded:
         self.poison()
 
     def poison(self) -> None:
-        self._words.fill(_POISON)
+        self._words.fill(self._poison)
 
     def view(self, tensor: TensorInfo) -> NDArray[Any]:
         return self._words[self._inside].view(tensor.dtype).reshape(tensor.shape)
 
     def check_guards(self, name: str) -> None:
         zones = self._words[: self._inside.start], self._words[self._inside.stop :]
-        if any((zone != _POISON).any() for zone in zones):
+        if any((zone != self._poison).any() for zone in zones):
             raise WrongResultError(f"it writes outside {name}")
 
     def check_written(self, tensor: TensorInfo) -> None:
@@ -74,7 +76,7 @@ class Harness:
             if position not in fixed:
                 self._inputs.append(_Guarded(tensor.bytes, _MALLOC_OFFSET))
                 launch.input_values(position, into=self._inputs[-1].view(tensor))
-        self._outputs = [_Guarded(tensor.bytes) for tensor in launch.outputs]
+        self._outputs = [_Guarded(tensor.bytes, poison=_POISON) for tensor in launch.outputs]
         self._sources = pointer_array([memory.address for memory in self._inputs])
         self._destinations = pointer_array([memory.address for memory in self._outputs])
 

@@ -220,7 +220,7 @@ class TilePlanner:
                 return panels + [as_it_is] * (not (panels and access.constant))
             if phases(access, tile) > 1:
                 return list(dict.fromkeys([Packing.PLAIN, as_it_is]))
-            return [*panels, as_it_is][: 1 if access.constant else 2]
+            return panels or [as_it_is]
         if access.constant and panels:
             return panels
         reduced = (access.own_dimension(a.name) for a in self.reduction.reduce_axes)

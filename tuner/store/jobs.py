@@ -91,9 +91,11 @@ def charge(db: Database, job_id: str, seconds: float) -> None:
         session.execute(job.values(elapsed_s=JobRow.elapsed_s + seconds))
 
 
-def update_task(db: Database, task_id: int, **values: object) -> None:
+def update_task(db: Database, task: JobTaskRow, **values: object) -> None:
+    """Does nothing if the task has changed phase since it was read, as resuming makes it."""
     with db.writing() as session:
-        session.execute(sa.update(JobTaskRow).where(JobTaskRow.id == task_id).values(**values))
+        unchanged = sa.update(JobTaskRow).filter_by(id=task.id, phase=task.phase)
+        session.execute(unchanged.values(**values))
 
 
 def claim(db: Database, job_id: str, turn: int) -> bool:

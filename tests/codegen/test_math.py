@@ -67,3 +67,24 @@ def test_names_that_mean_something_in_c_stay_data():
     module = tuner.compile({"op": "expr", "source": source, "shapes": shapes})
     inputs = {name: np.full(shape, 2, np.float32) for name, shape in shapes.items()}
     np.testing.assert_array_equal(module.run(inputs)["float"], np.full((3, 20), 8))
+
+
+def test_operators_mean_what_they_do_in_python():
+    x = np.array([1, 6, -1, 0, 7.5, -7.5, 3, 0, np.inf], np.float32)
+    y = np.array([0.1, 0.2, np.inf, 5, -2, 2, 0, 0, 2], np.float32)
+    source = "a[i] = x[i] // y[i]\nb[i] = x[i] or y[i] or 9\nc[i] = i > 1 and x[i] and y[i]"
+    spec = {"op": "expr", "source": source, "shapes": {"x": [9], "y": [9]}}
+    results = tuner.compile(spec).run({"x": x, "y": y})
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(results["a"], x // y)
+    assert list(results["b"]) == [x[i] or y[i] or 9 for i in range(9)]
+    assert list(results["c"]) == [i > 1 and x[i] and y[i] for i in range(9)]
+
+
+def test_whole_numbers_stay_exact_beyond_float32():
+    source = "out[i,j] = (i + 4900) * (j + 4900) % 7 + i * 3000000000 % 11"
+    out = tuner.compile({"op": "expr", "source": source, "shapes": {"out": [20, 30]}}).run({})[
+        "out"
+    ]
+    i, j = np.indices((20, 30))
+    np.testing.assert_array_equal(out, (i + 4900) * (j + 4900) % 7 + i * 3000000000 % 11)

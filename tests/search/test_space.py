@@ -5,6 +5,7 @@ import pytest
 
 from tests.support.processes import ROOT
 from tuner.base.target import ARCHITECTURES
+from tuner.ir.value import walk
 from tuner.ops.workload import operator_task
 from tuner.search.space import Space
 from tuner.search.verdict import winner
@@ -67,3 +68,10 @@ def test_a_clear_gain_wins_and_a_default_that_is_best_stays():
     rng = random.Random(0)
     assert {winner(noisy(rng, 1.0, 1.0, 0.85), [1, 0]) for _ in range(100)} == {2}
     assert {winner(noisy(rng, 1.0, 1.05, 1.1), [0]) for _ in range(100)} == {0}
+
+
+def test_inlining_does_not_multiply_a_chain_of_statements():
+    source = "\n".join(f"t{n + 1}[i] = t{n}[i] * t{n}[i] + t{n}[i]" for n in range(30))
+    space = space_of({"op": "expr", "source": source, "shapes": {"t0": [33]}})
+    statements = space.trace(space.default).program.statements
+    assert sum(len(list(walk(statement.body))) for statement in statements) < 1000

@@ -27,6 +27,10 @@ SCALAR = {
     },
     "abs": "return __builtin_fabs$F(a);",
     "pow": "return __builtin_pow$F(a, b);",
+    "floor_div": """
+        /* Through the exact remainder: a / b may round up to a whole number. */
+        $T rest = __builtin_fmod$F(a, b), whole = __builtin_round$F((a - rest) / b);
+        return b == 0 ? a / b : whole - (rest != 0 && (rest < 0) != (b < 0));""",
     "mod": """
         $T rest = __builtin_fmod$F(a, b);
         return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;""",
@@ -75,4 +79,4 @@ FLOAT32_VECTOR = {
         return tt_blend_$T(a < 0, tt_splat_$T(__builtin_nanf("")), y);""",
 }
 
-BINARY = frozenset({"max", "min", "above", "below", "pow", "mod", "scale", "saturate"})
+BINARY = frozenset({"max", "min", "above", "below", "pow", "mod", "floor_div", "scale", "saturate"})

@@ -23,6 +23,7 @@ class Op(StrEnum):
     SUB = "sub"
     MUL = "mul"
     DIV = "div"
+    FLOOR_DIV = "floor_div"
     MOD = "mod"
     POW = "pow"
     NEG = "neg"

@@ -1,6 +1,7 @@
 """Builds a program from index notation: resolves names, infers ranges and checks reads."""
 
 import ast
+import unicodedata
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -32,6 +33,10 @@ class Definition:
 
 def build_program(definition: Definition) -> Program:
     lines = split_statements(definition.source)
+    for name in definition.shapes:
+        # Python's parser reads every name in this form.
+        if (usual := unicodedata.normalize("NFKC", name)) != name:
+            raise InputError(f"shapes: spell {name!a:.80} as {usual!a:.80}, as Python would")
     defined = {line.target for line in lines}
     tensors: dict[str, Tensor] = {}
     statements: list[Statement] = []
@@ -64,7 +69,9 @@ def build_program(definition: Definition) -> Program:
 def _check_names(where: str, given: Collection[str], known: Collection[str]) -> None:
     for name in given:
         if name not in known:
-            raise InputError(f"{where}: {name!r} is not among its choices; {suggest(name, known)}")
+            raise InputError(
+                f"{where}: the source has no such name as {name!r}; {suggest(name, known)}"
+            )
 
 
 def _live(statements: list[Statement], outputs: tuple[str, ...]) -> tuple[Statement, ...]:

@@ -4,7 +4,7 @@ import ast
 import itertools
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -24,7 +24,8 @@ _ARITIES = dict.fromkeys(map(str, _UNARY), 1) | {
     **{"relu": 1, "rsqrt": 1, "pow": 2, "min": 2, "max": 2, "where": 3}
 }
 _ARITHMETIC: dict[type[ast.operator], Op] = {
-    **{ast.Add: Op.ADD, ast.Sub: Op.SUB, ast.Mult: Op.MUL, ast.Div: Op.DIV, ast.Mod: Op.MOD}
+    **{ast.Add: Op.ADD, ast.Sub: Op.SUB, ast.Mult: Op.MUL, ast.Div: Op.DIV, ast.Mod: Op.MOD},
+    ast.FloorDiv: Op.FLOOR_DIV,
 }
 # Each comparison as an operator, and whether it swaps its operands.
 _COMPARISONS: dict[type[ast.cmpop], tuple[Op, bool]] = {
@@ -44,7 +45,9 @@ class Translator:
     dtype: DType
 
     def number(self, node: ast.expr) -> Value:
-        value = self._value(node)
+        return self._as_number(self._value(node))
+
+    def _as_number(self, value: Value) -> Value:
         if value.dtype == DType.BOOL:
             return call(Op.SELECT, value, self._const(1), self._const(0))
         return value
@@ -60,11 +63,41 @@ class Translator:
             raise self._error("a number is too large") from None
 
     def _condition(self, node: ast.expr) -> Value:
-        value = self._value(node)
+        if isinstance(node, ast.BoolOp):
+            return self._checked(self._logic(node.op, [*map(self._condition, node.values)]))
+        return self._as_condition(self._value(node))
+
+    def _as_condition(self, value: Value) -> Value:
         return value if value.dtype == DType.BOOL else call(Op.NE, value, self._const(0))
 
+    def _logic(self, op: ast.boolop, operands: list[Value]) -> Value:
+        """As in Python, the result is the operand that decides it."""
+        is_and = isinstance(op, ast.And)
+        if all(operand.dtype == DType.BOOL for operand in operands):
+            return _fold(Op.AND if is_and else Op.OR, operands)
+        if len(operands) == 1:
+            return operands[0]
+        half = len(operands) // 2
+        first, rest = self._logic(op, operands[:half]), self._logic(op, operands[half:])
+        sides = (rest, first) if is_and else (first, rest)
+        chosen = call(Op.SELECT, self._as_condition(first), *map(self._as_number, sides))
+        return self._checked(chosen)
+
+    def _is_whole(self, node: ast.expr) -> bool:
+        """Whether it is arithmetic on indices and whole numbers alone."""
+        match node:
+            case ast.BinOp(left, op, right):
+                return not isinstance(op, ast.Div) and all(map(self._is_whole, (left, right)))
+            case ast.UnaryOp(ast.USub(), operand):
+                return self._is_whole(operand)
+            case ast.Name(name):
+                return name in self.axes
+        return isinstance(node, ast.Constant) and type(node.value) is int
+
     def _value(self, node: ast.expr) -> Value:
-        value = self._unchecked_value(node)
+        return self._checked(self._unchecked_value(node))
+
+    def _checked(self, value: Value) -> Value:
         # Powers and chained comparisons repeat operands, so short text can grow exponentially.
         if next(itertools.islice(walk(value), MAX_EXPRESSION_NODES, None), None):
             raise self._error(
@@ -76,6 +109,9 @@ class Translator:
         if (index := self._index(node)) is not None:
             return self._const(index.const) if index.is_const else FromIndex(index, self.dtype)
         match node:
+            case ast.BinOp() if self.dtype != DType.FLOAT64 and self._is_whole(node):
+                # Such as (i * j) % n: float32 would lose whole numbers from 2**24 on.
+                return cast(replace(self, dtype=DType.FLOAT64).number(node), self.dtype)
             case ast.Constant(int(number) | float(number)):
                 return self._const(number)
             case ast.Name(name) if name in self.tensors:
@@ -95,14 +131,10 @@ class Translator:
                 return call(Op.NOT, self._condition(operand))
             case ast.BinOp(left, ast.Pow(), right):
                 return self._power(self.number(left), self.number(right))
-            case ast.BinOp(left, ast.FloorDiv(), right):
-                return call(Op.FLOOR, call(Op.DIV, self.number(left), self.number(right)))
             case ast.BinOp(left, op, right) if type(op) in _ARITHMETIC:
                 return call(_ARITHMETIC[type(op)], self.number(left), self.number(right))
             case ast.BoolOp(op, operands):
-                return _fold(
-                    Op.AND if isinstance(op, ast.And) else Op.OR, [*map(self._condition, operands)]
-                )
+                return self._logic(op, [*map(self._value, operands)])
             case ast.Compare(left, ops, rest) if all(type(op) in _COMPARISONS for op in ops):
                 return _fold(Op.AND, [*map(self._compare, [left, *rest], ops, rest)])
             case ast.IfExp(test, then, otherwise):

@@ -14,6 +14,7 @@ from tuner.search.access import accesses
 from tuner.search.blocks import ceil_div
 
 _CHEAP_SLOTS = 4
+_MAX_REPEATED_NODES = 32
 _LONG_REDUCTION = 1 << 15
 _ELEMENTS_PER_TILE = 128
 
@@ -64,6 +65,9 @@ def _is_worth_inlining(program: Program, statement: Statement) -> bool:
         return False
     if [access.operand.expression for access in accesses(program, statement)] == [statement.body]:
         return True  # Padding alone: the consumer's rule decides where the copy is made.
+    copies = sum(len(consumer.reads(statement.name)) for consumer in consumers)
+    if copies > 1 and copies * len(list(walk(statement.body))) > _MAX_REPEATED_NODES:
+        return False
     evaluations = sum(c.iterations * len(set(c.reads(statement.name))) for c in consumers)
     if evaluations <= statement.iterations:
         return not any(_is_epilogue_of_tile(program, statement) and c.combine for c in consumers)

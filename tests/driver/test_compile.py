@@ -65,6 +65,12 @@ def test_steps_that_no_longer_apply_give_way_to_the_next_record():
         assert compiled(log=log, strict=True)[1] == [good.model_dump()]
 
 
+def test_a_log_for_a_target_from_a_later_version_gives_the_default():
+    log = write_log(record_for().model_copy(update={"target": "cuda:sm_90:h100"}))
+    with pytest.warns(UserWarning, match="line 1 is for a target that this version lacks"):
+        assert compiled(log=log)[0].status == "default"
+
+
 def test_only_the_named_logs_count():
     tuner.tune(MATMUL, trials=1)
     assert compiled()[0].status == "default"
@@ -96,6 +102,7 @@ def test_a_compiler_that_miscompiles_is_found_out(monkeypatch):
     [
         ({"name": "a-b"}, "cannot start C names"),
         ({"threads": 0}, "threads"),
+        ({"log": 5}, "log: give a path"),
         ({"target": "cpu:x86-64-v5"}, "did you mean"),
         ({"constants": {"w": 1}}, "unknown constant 'w'"),
         ({"log": "missing.jsonl"}, "cannot read missing.jsonl"),

@@ -118,7 +118,7 @@ def test_limits_grow_with_the_work():
     assert job.best_ms > 0
 
 
-@pytest.mark.parametrize("interruption", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize("interruption", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_an_interrupted_command_resumes_and_repeats_no_trial(interruption):
     arguments = [
         "tune",
@@ -137,7 +137,7 @@ def test_an_interrupted_command_resumes_and_repeats_no_trial(interruption):
     helpers = children_of(process.pid)
     process.send_signal(interruption)
     assert "Traceback" not in process.communicate()[1]
-    assert Path("log.jsonl").exists() == (interruption == signal.SIGINT)
+    assert Path("log.jsonl").exists() == (interruption != signal.SIGKILL)
     wait_until(lambda: all(map(is_gone, helpers)))
     before = stored_trials()
 

@@ -131,11 +131,27 @@ def test_a_folder_rebuilt_in_place_is_read_afresh(folder):
     assert_close(old.run({"x": X}), expected())
 
 
+def test_a_module_is_not_saved_with_weights_that_replaced_its_own(folder):
+    old = tuner.load(folder)
+    tuner.compile(SPEC, constants={"weight": -WEIGHT}, threads=4).save(folder)
+    with pytest.raises(tuner.InputError, match=r"weights\.bin is damaged, or was replaced"):
+        old.save("copy")
+
+
+def test_saving_replaces_a_module_but_no_other_file(folder):
+    (folder / "mine.c").write_text("my code")
+    with pytest.raises(tuner.InputError, match=r"mine\.c is in the way"):
+        tuner.compile(SPEC, name="mine").save(folder)
+    tuner.compile(SPEC, name="other").save(folder)
+    assert (folder / "mine.c").read_text() == "my code"
+    assert sorted(path.name for path in folder.glob("*.c")) == ["mine.c", "other.c"]
+
+
 @pytest.mark.parametrize(
     ("name", "change", "message"),
     [
-        ("weights.bin", lambda data: data[:-1], "weights file"),
-        ("weights.bin", lambda data: data[:20] + b"!" + data[21:], "weights file"),
+        ("weights.bin", lambda data: data[:-1], "weights.bin is damaged"),
+        ("weights.bin", lambda data: data[:-1] + bytes([data[-1] ^ 1]), "weights.bin is damaged"),
         ("libconv2d.so", lambda data: data[:5000], "damaged"),
         ("manifest.json", lambda data: data[:50], "not valid JSON"),
         ("manifest.json", lambda _: b"[]", "not a valid manifest"),

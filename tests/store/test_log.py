@@ -43,6 +43,10 @@ def test_untidy_logs_read_like_clean_ones(data):
     [
         (format_log([FIRST])[:200], "not valid JSON"),
         ("[1]", "not a record"),
+        (json.dumps(FIRST.model_dump() | {"label": "a\ud800"}), "label"),
+        (json.dumps(FIRST.model_dump() | {"note": ["\ud800"]}), "could not be written"),
+        (json.dumps(FIRST.model_dump() | {"note": json.loads("[" * 300 + "]" * 300)}), "written"),
+        (json.dumps(FIRST.model_dump() | {"target": "banana"}), "target"),
         (json.dumps(FIRST.model_dump() | {"format": 2}), "needs a newer"),
         (json.dumps(FIRST.model_dump() | {"samples_ms": [0]}), "samples_ms"),
         (json.dumps(FIRST.model_dump() | {"task": {"format": 1}}), "task is malformed"),

@@ -5,7 +5,7 @@ import reprlib
 from collections.abc import Mapping
 from typing import Annotated, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationError
 from pydantic_core import ErrorDetails
 
 from tuner.base.errors import InputError, suggest
@@ -21,7 +21,14 @@ def _as_int(value: object) -> object:
     return int(value) if is_number and isinstance(value, numbers.Integral) else value
 
 
+def _check_printable(text: str) -> str:
+    if not text.isprintable():
+        raise ValueError("should hold only printable characters")
+    return text
+
+
 WholeNumber = Annotated[int, BeforeValidator(_as_int)]
+Printable = Annotated[str, Field(max_length=200), AfterValidator(_check_printable)]
 
 
 def validate(model: type[Model], data: Mapping[str, object]) -> Model:

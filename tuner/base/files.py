@@ -1,6 +1,7 @@
 """Reads users' files with clear errors, and writes files so that a crash leaves the old one."""
 
 import codecs
+import hashlib
 import json
 import os
 import secrets
@@ -13,6 +14,20 @@ from typing import IO, Any
 from tuner.base.errors import InputError
 
 PathLike = str | os.PathLike[str]
+
+
+def as_path(value: object, argument: str) -> Path:
+    if not isinstance(value, str | os.PathLike):
+        raise InputError(f"{argument}: give a path, not {value!r:.60}")
+    return Path(value)
+
+
+def checksum(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {reason(error)}") from None
 
 
 def read_bytes(path: Path, limit: int) -> bytes:
@@ -72,14 +87,14 @@ def check_writable(path: Path) -> None:
 @contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
     """Opens a file that takes the place of `path` once it is written whole."""
-    path = Path(os.path.realpath(path))
-    draft = path.with_name(f".tuner-{secrets.token_hex(8)}")
     try:
         if path.exists() and not path.is_file():
             # A device or a pipe, such as /dev/null, is written to and never replaced.
             with path.open("wb") as file:
                 yield file
             return
+        path = Path(os.path.realpath(path))
+        draft = path.with_name(f".tuner-{secrets.token_hex(8)}")
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with draft.open("xb") as file:

@@ -88,9 +88,9 @@ def compile_(
     from tuner.cli.arguments import parse_workload
     from tuner.cli.modules import print_compiled
     from tuner.driver.compiling import compile
-    from tuner.runtime.manifest import check_destination
+    from tuner.runtime.manifest import replaceable_files
 
-    check_destination(output)
+    replaceable_files(output)  # Refuses a bad folder before the work is done.
     module = compile(
         parse_workload(workload),
         log=log,

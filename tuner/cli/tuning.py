@@ -1,5 +1,6 @@
 """`tuner tune`."""
 
+import signal
 import sys
 import warnings
 from collections.abc import Mapping
@@ -19,14 +20,14 @@ def run_tune(
     fields: Mapping[str, object], log: Path | None, server: str | None, detach: bool, as_json: bool
 ) -> None:
     request, display = validate(JobRequest, fields), ProgressDisplay()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with closing(display):
             job = run_job(request, log, server, display.show, warnings.warn, detach)
     except KeyboardInterrupt:
         if display.job and (server or Settings().server):
-            print(
-                f"the job carries on; `tuner jobs cancel {display.job.id}` ends it", file=sys.stderr
-            )
+            ways = f"`tuner jobs log {display.job.id}` prints its log, and `cancel` ends it"
+            print(f"the job carries on at the server; {ways}", file=sys.stderr)
         elif display.job:
             print("interrupted; the trials are kept, and the same command resumes", file=sys.stderr)
         sys.exit(1)

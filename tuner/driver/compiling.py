@@ -15,7 +15,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from tuner.base.errors import InputError, TunerError
-from tuner.base.files import PathLike
+from tuner.base.files import PathLike, as_path, checksum
 from tuner.base.target import Target
 from tuner.base.trial import TrialStatus
 from tuner.base.version import VERSION
@@ -33,7 +33,7 @@ from tuner.ops.workload import operator_task
 from tuner.runtime import arrays
 from tuner.runtime.library import write_weights
 from tuner.runtime.manifest import MANIFEST_FILE, RECORDS_FILE, WEIGHTS_FILE, KernelInfo, Manifest
-from tuner.runtime.module import Module, check_threads
+from tuner.runtime.module import Module, thread_count
 from tuner.runtime.npz import read_npz
 from tuner.store.log import Entry, Warn, format_log, read_log
 
@@ -87,8 +87,8 @@ def compile(
 def gather_entries(
     log: PathLike | Iterable[PathLike] | None, server: str | None, warn: Warn
 ) -> list[Entry]:
-    paths = [log] if isinstance(log, str | os.PathLike) else log or []
-    entries = [entry for path in paths for entry in read_log(Path(path), warn)]
+    paths = log if isinstance(log, Iterable) and not isinstance(log, str) else [log] if log else []
+    entries = [entry for path in paths for entry in read_log(as_path(path, "log"), warn)]
     if server:
         from tuner.driver.client import Client
 
@@ -108,11 +108,12 @@ def plan_build(
 ) -> Build:
     prefix = task.op if name is None else name
     check_prefix(prefix)
-    target = lookup.resolve_target(target_name, entries)
+    target = lookup.resolve_target(target_name, entries, warn)
     with_fixed = task.with_constants(fixed)
     keys = list(dict.fromkeys([with_fixed.key, task.key]))
-    threads = lookup.resolve_threads(keys, target, entries) if threads is None else threads
-    check_threads(threads)
+    if threads is None:
+        threads = lookup.resolve_threads(keys, target, entries)
+    threads = thread_count(threads)
     bench = Workbench(with_fixed, target.arch, threads, fixed, prefix)
     return Build(
         bench, target, threads, prefix, lookup.choices(bench, keys, target, threads, entries, warn)
@@ -156,6 +157,8 @@ def _write_folder(
     folder: Path, build: Build, choice: Choice, binary: bytes, values: Mapping[str, NDArray[Any]]
 ) -> None:
     bench, arch, program = build.bench, build.target.arch, build.bench.task.program
+    with (folder / WEIGHTS_FILE).open("wb") as file:
+        write_weights(file, fingerprint(bench.task, bench.fixed), values.values())
     manifest = Manifest(
         version=VERSION,
         name=build.prefix,
@@ -168,6 +171,7 @@ def _write_folder(
         constants=tensor_infos(t for t in program.inputs if t.name in values),
         kernels=(KernelInfo(bench.task.label, choice.status, choice.reason),),
         library_sha256=hashlib.sha256(binary).hexdigest(),
+        weights_sha256=checksum(folder / WEIGHTS_FILE),
     )
     header = print_header(build.prefix, manifest.inputs, manifest.outputs, build.threads)
     (folder / manifest.library_file).write_bytes(binary)
@@ -175,8 +179,6 @@ def _write_folder(
     (folder / f"{build.prefix}.c").write_text(bench.source(choice.steps))
     (folder / RECORDS_FILE).write_text(format_log([choice.entry.record] if choice.entry else []))
     (folder / MANIFEST_FILE).write_text(manifest.to_json() + "\n")
-    with (folder / WEIGHTS_FILE).open("wb") as file:
-        write_weights(file, fingerprint(bench.task, bench.fixed), values.values())
 
 
 def _remove_if_creator(folder: Path, creator: int) -> None:

@@ -23,10 +23,15 @@ class Choice:
     entry: Entry | None = None
 
 
-def resolve_target(name: str | None, entries: Sequence[Entry]) -> Target:
+def resolve_target(name: str | None, entries: Sequence[Entry], warn: Warn) -> Target:
     measured = sorted({entry.record.target for entry in entries})
     if name is None:
-        return parse_target(measured[0]) if len(measured) == 1 else host_target()
+        if len(measured) == 1:
+            try:
+                return parse_target(measured[0])
+            except InputError as error:
+                warn(f"{entries[0].origin} is for a target that this version lacks ({error})")
+        return host_target()
     if (target := parse_target(name)).model:
         return target
     models = [full for full in measured if full.startswith(f"{target.name}:")]
@@ -84,7 +89,9 @@ def choices(
     elif elsewhere:
         reason = f"it was tuned for {', '.join(elsewhere)}, not for {target.name}"
     else:
-        reason = "no record is for it or a similar task" if entries else "no records were given"
+        reason = (
+            "no record is for it or a similar task" if entries else "there are no records to apply"
+        )
     yield Choice("default", reason, bench.default_steps)
 
 

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from tuner.base.abi import MAX_THREADS
 from tuner.base.errors import InputError
-from tuner.base.fields import WholeNumber
+from tuner.base.fields import Printable, WholeNumber
 from tuner.base.files import PathLike, read_json
 
 DEFAULT_TIME_S = 60.0
@@ -32,7 +32,7 @@ class Budget(BaseModel):
 
 class JobRequest(Budget):
     workload: dict[str, Any]
-    name: Annotated[str, Field(max_length=200, pattern=r"^[^\x00-\x1f\x7f-\x9f]*$")] | None = None
+    name: Printable | None = None
     target: str | None = None
     device: str | None = None
     threads: Annotated[WholeNumber, Field(ge=1, le=MAX_THREADS)] | None = None

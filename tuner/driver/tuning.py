@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tuner.base.errors import InputError, TunerError
 from tuner.base.fields import validate
-from tuner.base.files import PathLike
+from tuner.base.files import PathLike, as_path
 from tuner.base.job import Job, JobState
 from tuner.base.settings import Settings
 from tuner.driver.request import JobRequest, Workload, read_workload
@@ -32,7 +32,7 @@ def tune(
     options = {"target": target, "trials": trials, "time_s": time_s, "threads": threads}
     request = validate(JobRequest, {"workload": read_workload(workload), "seed": seed, **options})
     job = run_job(
-        request, None if log is None else Path(log), server, lambda _: None, warnings.warn
+        request, None if log is None else as_path(log, "log"), server, lambda _: None, warnings.warn
     )
     check_succeeded(job)
     return job

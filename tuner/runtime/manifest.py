@@ -38,6 +38,7 @@ class Manifest:
     constants: tuple[TensorInfo, ...]
     kernels: tuple[KernelInfo, ...]
     library_sha256: str
+    weights_sha256: str
 
     @property
     def library_file(self) -> str:
@@ -73,6 +74,7 @@ def read_manifest(folder: Path) -> Manifest:
             tuple(map(_tensor, data["constants"])),
             tuple(KernelInfo(k["name"], k["status"], k["reason"]) for k in data["kernels"]),
             str(data["library_sha256"]),
+            str(data["weights_sha256"]),
         )
     except InputError:
         raise
@@ -80,14 +82,15 @@ def read_manifest(folder: Path) -> Manifest:
         raise InputError(f"{path} is not a valid manifest ({error!r:.80})") from None
 
 
-def check_destination(folder: Path) -> None:
-    """A module may replace an earlier one, but not some other program's manifest."""
+def replaceable_files(folder: Path) -> list[str]:
+    """Those of the module that the folder holds, if any. All others there are someone's own."""
     check_writable(folder / MANIFEST_FILE)
-    if (folder / MANIFEST_FILE).exists():
-        try:
-            read_manifest(folder)
-        except InputError as error:
-            raise InputError(f"{folder} would be overwritten, but {error}") from None
+    if not (folder / MANIFEST_FILE).exists():
+        return []
+    try:
+        return read_manifest(folder).files
+    except InputError as error:
+        raise InputError(f"{folder} would be overwritten, but {error}") from None
 
 
 def _tensor(data: Any) -> TensorInfo:

@@ -1,6 +1,5 @@
 """A compiled module, as Python programs use it."""
 
-import hashlib
 import os
 import shutil
 import threading
@@ -14,7 +13,7 @@ from numpy.typing import NDArray
 from tuner.base import host
 from tuner.base.abi import MAX_THREADS, TensorInfo
 from tuner.base.errors import InputError
-from tuner.base.files import PathLike, read_bytes, replacing
+from tuner.base.files import PathLike, as_path, checksum, read_bytes, replacing
 from tuner.runtime import arrays
 from tuner.runtime.library import Library, address_of, aligned_bytes, aligned_empty, pointer_array
 from tuner.runtime.manifest import (
@@ -22,8 +21,8 @@ from tuner.runtime.manifest import (
     WEIGHTS_FILE,
     KernelInfo,
     Manifest,
-    check_destination,
     read_manifest,
+    replaceable_files,
 )
 
 _MAX_LIBRARY_BYTES = 1 << 30
@@ -55,8 +54,8 @@ class Module:
     def __init__(self, folder: Path, threads: int | None = None) -> None:
         self._folder = folder.absolute()
         self._manifest = manifest = read_manifest(folder)
-        self._threads = min(manifest.threads, host.usable_cores()) if threads is None else threads
-        check_threads(self._threads)
+        usual = min(manifest.threads, host.usable_cores())
+        self._threads = thread_count(usual if threads is None else threads)
         self._inputs = [(tensor, np.dtype(tensor.dtype)) for tensor in manifest.inputs]
         self._outputs = [(t, np.dtype(t.dtype), t.bytes) for t in manifest.outputs]
         self._input_names = self.inputs.keys()
@@ -110,15 +109,20 @@ class Module:
 
     def save(self, folder: PathLike) -> None:
         """Writes the compiled folder. Other files in it are left alone."""
-        destination = Path(folder)
-        check_destination(destination)
-        self._binary()
-        # The manifest goes last: until it does, its checksum shows that the folder is mixed.
-        for name in (*self._manifest.files, MANIFEST_FILE):
+        destination, files = as_path(folder, "folder"), self._manifest.files
+        self._check_files()
+        old = replaceable_files(destination)
+        for name in files:
+            if name not in old and (destination / name).exists():
+                raise InputError(f"{destination / name} is in the way: no compiled module wrote it")
             if not (self._folder / name).is_file():
                 raise InputError(f"cannot save the module: {self._folder / name} is gone")
+        # The manifest goes first. If the rest is cut short, its checksums show that.
+        for name in (MANIFEST_FILE, *files):
             with (self._folder / name).open("rb") as source, replacing(destination / name) as copy:
                 shutil.copyfileobj(source, copy)
+        for name in set(old) - set(files):
+            (destination / name).unlink(missing_ok=True)
 
     def _given_outputs(
         self, out: Mapping[str, Any], inputs: list[NDArray[Any]]
@@ -142,25 +146,38 @@ class Module:
                     f"it lacks {', '.join(missing)}; compile for another target"
                 )
             _Process.has_threads |= self.threads > 1
-            weights = self._folder / WEIGHTS_FILE
-            self._library = Library(self._binary(), manifest.name, weights, self.threads)
+            self._check_files()
+            binary = read_bytes(self._folder / manifest.library_file, _MAX_LIBRARY_BYTES)
+            self._library = Library(
+                binary, manifest.name, self._folder / WEIGHTS_FILE, self.threads
+            )
         return self._library
 
-    def _binary(self) -> bytes:
-        path = self._folder / self._manifest.library_file
-        binary = read_bytes(path, _MAX_LIBRARY_BYTES)
-        if hashlib.sha256(binary).hexdigest() != self._manifest.library_sha256:
-            raise InputError(f"{path} is damaged, or is not the library that its manifest names")
-        return binary
+    def _check_files(self) -> None:
+        manifest = self._manifest
+        sums = {
+            manifest.library_file: manifest.library_sha256,
+            WEIGHTS_FILE: manifest.weights_sha256,
+        }
+        for name, expected in sums.items():
+            if checksum(self._folder / name) != expected:
+                raise InputError(
+                    f"{self._folder / name} is damaged, or was replaced; compile again"
+                )
 
 
 def load(folder: PathLike, threads: int | None = None) -> Module:
     """Loads a compiled folder. By default it runs on as many threads as it was compiled for."""
-    module = Module(Path(folder), threads)
+    module = Module(as_path(folder, "folder"), threads)
     module._loaded()
     return module
 
 
-def check_threads(threads: object) -> None:
-    if type(threads) is not int or not 1 <= threads <= MAX_THREADS:
-        raise InputError(f"threads: give a whole number from 1 to {MAX_THREADS}, not {threads!r}")
+def thread_count(threads: object) -> int:
+    if (
+        isinstance(threads, int | np.integer)
+        and threads is not True
+        and 1 <= threads <= MAX_THREADS
+    ):
+        return int(threads)
+    raise InputError(f"threads: give a whole number from 1 to {MAX_THREADS}, not {threads!r}")

@@ -97,4 +97,8 @@ def _parse_record(line: str) -> Record:
         raise InputError(f"log format {data['format']} needs a newer Tensor Tuner")
     record = validate(Record, data)
     record.decoded_task()
+    try:
+        record.model_dump_json()
+    except ValueError as error:
+        raise InputError(f"it could not be written out again: {error!s:.100}") from None
     return record

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field
 
 from tuner.base.abi import MAX_THREADS
+from tuner.base.fields import Printable
 from tuner.base.trial import Decision, Steps
 from tuner.ops.task import Task, decode_program, digest
 
@@ -20,10 +21,10 @@ class Record(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="allow", strict=True)
 
-    format: int
-    label: str
-    op: Annotated[str, Field(max_length=100)]
-    target: Annotated[str, Field(max_length=200)]
+    format: Annotated[int, Field(ge=1)]
+    label: Printable
+    op: Printable
+    target: Annotated[str, Field(max_length=200, pattern=r"^[a-z]+(:[\w.-]+)+$")]
     threads: Annotated[int, Field(ge=1, le=MAX_THREADS)]
     samples_ms: Annotated[list[_Milliseconds], Field(min_length=1)]
     default_ms: _Milliseconds | None = None

@@ -49,6 +49,14 @@ def test_prime_sizes_keep_every_tile_in_registers_with_no_test_inside(arch, rows
     assert 197 % rows * vectors in sizes
 
 
+@pytest.mark.parametrize("name", [name for name in SUITE if "conv" in name or "bmm" in name])
+def test_no_tile_tests_anything_inside_its_reduction(name):
+    reductions = product_loops(lowered(SUITE[name], unroll=1))
+    assert reductions
+    for loop in reductions:
+        assert not any(isinstance(statement, If | Store) for statement in loops.walk(loop))
+
+
 def test_a_constant_is_packed_once_only_if_it_is_given():
     spec = SUITE["dense-bert-ffn"]
     assert lowered(spec).stages[0].writes.scope == Scope.PREPARED

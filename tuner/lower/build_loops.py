@@ -127,7 +127,8 @@ def _nest(nest: Nest, context: _Context) -> Stmt:
         store = inner.store(statement, call(combine, so_far, statement.body))
         return _bounded(statement, inner, store)
 
-    if across_lanes or all(level.mark for level in spatial):
+    spans = context.place.spans[statement.name]
+    if across_lanes or all(lv.mark or spans[lv.loop.axis].extent == 1 for lv in spatial):
         return _loops(statement, levels[:first], context, start_then_accumulate, levels[first:])
     # The reduction runs over a block in memory, which a pass of its own to clear would cost.
     return _loops(statement, levels, context, start_or_accumulate)

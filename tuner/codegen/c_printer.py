@@ -60,6 +60,9 @@ def print_statement(statement: ir.Stmt, helpers: Helpers) -> Iterator[str]:
                 by_type.setdefault(helpers.type(_type_of(local)), []).append(local.name)
             declarations = (f"  {ctype} {', '.join(group)};" for ctype, group in by_type.items())
             yield from ("{", *declarations, *inner(body), "}")
+        case ir.Let(name, index, body):
+            yield f"const int64_t {name} = {print_index(index)};"
+            yield from print_statement(body, helpers)
         case ir.Assign(target, value):
             yield f"{target.name} = {print_value(value, helpers)};"
         case ir.Store():

@@ -28,7 +28,7 @@ from tuner.store.tables import JobRow, JobTaskRow, TrialRow
 _CACHED_WORKBENCHES = 32
 _HINTS = 3
 _TRIAL_ROUNDS = 7
-_TRIAL_S = 0.1
+_TRIAL_S = 0.08
 _GIVE_UP_FACTOR = 3
 _REMEMBERED_LOSERS = 16
 

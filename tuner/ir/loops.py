@@ -106,6 +106,15 @@ class Declare:
 
 
 @dataclass(frozen=True, slots=True)
+class Let:
+    """Names an index for `body`. Only the last pass makes these: no other reasons about them."""
+
+    name: str
+    index: Index
+    body: Stmt
+
+
+@dataclass(frozen=True, slots=True)
 class Assign:
     target: Local
     value: Value
@@ -119,7 +128,7 @@ class Transpose:
     rows: tuple[Value, ...]
 
 
-Stmt = For | Block | If | Allocate | Store | Declare | Assign | Transpose
+Stmt = For | Block | If | Allocate | Store | Declare | Let | Assign | Transpose
 NOTHING = Block()
 
 
@@ -156,7 +165,7 @@ def map_children(statement: Stmt, change: Callable[[Stmt], Stmt]) -> Stmt:
             return block(map(change, body))
         case If(condition, then, otherwise):
             return If(condition, change(then), change(otherwise))
-        case For() | Allocate() | Declare():
+        case For() | Allocate() | Declare() | Let():
             return replace(statement, body=change(statement.body))
     return statement
 
@@ -167,7 +176,7 @@ def children(statement: Stmt) -> tuple[Stmt, ...]:
             return body
         case If(_, then, otherwise):
             return then, otherwise
-        case For() | Allocate() | Declare():
+        case For() | Allocate() | Declare() | Let():
             return (statement.body,)
     return ()
 

@@ -89,6 +89,9 @@ def _lines(statement: ir.Stmt) -> Iterator[str]:
         case ir.Allocate(buffer, body):
             yield f"allocate {_show_buffer(buffer)}"
             yield from _lines(body)
+        case ir.Let(name, index, body):
+            yield f"{name} = {index}"
+            yield from _lines(body)
         case ir.Declare(_, body):
             yield from _lines(body)
         case ir.Store(tensor, offset, value, combine, stride, active):

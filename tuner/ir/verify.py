@@ -4,7 +4,7 @@ from tuner.base.errors import CompilerBugError
 from tuner.ir import loops
 from tuner.ir import value as values
 from tuner.ir.index import Index
-from tuner.ir.loops import Allocate, For, Parallel, Scope, Stage, Stmt, Store
+from tuner.ir.loops import Allocate, For, Let, Parallel, Scope, Stage, Stmt, Store
 from tuner.ir.value import Call, Load, Op, VectorLoad, lanes_of
 
 
@@ -23,6 +23,9 @@ def _check_unbound_variables(statement: Stmt, bound: frozenset[str]) -> None:
             raise CompilerBugError(f"loop variable {statement.var} is shadowed")
         used += statement.limits
         inner = bound | {statement.var}
+    elif isinstance(statement, Let):
+        used.append(statement.index)
+        inner = bound | {statement.name}
     elif isinstance(statement, Store):
         used.append(statement.offset)
     if unbound := {name for index in used for name in index.variables()} - bound:

@@ -11,6 +11,7 @@ from tuner.lower.build_loops import build_loops
 from tuner.lower.partition_loops import partition_loops
 from tuner.lower.promote_registers import promote_registers
 from tuner.lower.share_loads import share_loads
+from tuner.lower.share_offsets import share_offsets
 from tuner.lower.transpose_blocks import transpose_blocks
 from tuner.lower.unroll_loops import unroll_loops
 from tuner.lower.vectorize_loops import vectorize_loops
@@ -30,6 +31,7 @@ PASSES: tuple[Callable[[Stmt], Stmt], ...] = (
     transpose_blocks,
     promote_registers,
     share_loads,
+    share_offsets,
 )
 
 

@@ -20,7 +20,7 @@ _OTHER_NAN = 0xFFF75A5A
 _MALLOC_OFFSET = 16
 """Callers' arrays seldom start on a cache line, so inputs here do not."""
 _SAMPLE_S = 0.002
-_LONG_RUN_S = 0.02
+_LONG_RUN_S = 0.008
 
 
 class WrongResultError(Exception):

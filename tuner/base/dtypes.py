@@ -7,7 +7,6 @@ class DType(StrEnum):
     """Named as NumPy names them."""
 
     BOOL = "bool"
-    INT32 = "int32"
     FLOAT32 = "float32"
     FLOAT64 = "float64"
 
@@ -16,4 +15,4 @@ class DType(StrEnum):
         return _SIZES[self]
 
 
-_SIZES = {DType.BOOL: 1, DType.INT32: 4, DType.FLOAT32: 4, DType.FLOAT64: 8}
+_SIZES = {DType.BOOL: 1, DType.FLOAT32: 4, DType.FLOAT64: 8}

@@ -8,6 +8,7 @@ from tuner.base.target import Architecture
 from tuner.codegen.c_helpers import CType, Helpers
 from tuner.codegen.c_printer import indented, print_statement
 from tuner.ir import loops
+from tuner.ir.index import ceil_div
 from tuner.ir.loops import Allocate, Buffer, For, Kernel, Parallel, Scope, Stage
 
 _COUNTER_BYTES = 8
@@ -40,7 +41,7 @@ def lay_out(buffers: Iterable[Buffer]) -> tuple[dict[Buffer, int], int]:
 
 
 def _aligned(size: int) -> int:
-    return -(-size // ALIGNMENT) * ALIGNMENT
+    return ceil_div(size, ALIGNMENT) * ALIGNMENT
 
 
 def _is_balanced(stage: Stage) -> bool:

@@ -9,7 +9,7 @@ import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from tuner.ir.index import Atom, Div, Index, variable
+from tuner.ir.index import Atom, Div, Index, ceil_div, variable
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,7 +58,7 @@ class Facts:
             }
             for ours, theirs in ratios:
                 rest = self._interval_low(index * theirs - fact * ours)
-                best = max(best, -(-rest // theirs))
+                best = max(best, ceil_div(rest, theirs))
         return best
 
     def _interval_low(self, index: Index) -> int:

@@ -128,6 +128,10 @@ class Index:
 ZERO = Index()
 
 
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
 def constant(value: int) -> Index:
     return Index((), value)
 

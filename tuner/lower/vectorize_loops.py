@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from tuner.base.dtypes import DType
 from tuner.ir import loops
 from tuner.ir import value as values
-from tuner.ir.index import Index, constant, variable
+from tuner.ir.index import Index, ceil_div, constant, variable
 from tuner.ir.loops import Assign, Declare, For, If, Stmt, Store, Vectorize
 from tuner.ir.value import (
     FALSE,
@@ -75,7 +75,7 @@ def _has_divergent_control(loop: For) -> bool:
 def _vectorize(loop: For, mark: Vectorize) -> Stmt:
     stores = [inner for inner in loops.walk(loop.body) if isinstance(inner, Store)]
     reduced = {store.offset: store for store in stores if store.offset.stride(loop.var) == 0}
-    count = 1 if loop.limits else min(mark.count, -(-loop.extent // mark.lanes))
+    count = 1 if loop.limits else min(mark.count, ceil_div(loop.extent, mark.lanes))
     sums = [
         {
             offset: Local(f"{store.tensor}_A{row}_{turn}", store.value.dtype, mark.lanes)
@@ -121,7 +121,7 @@ def _limited(loop: For, lanes: int, sums: list[dict[Index, Local]]) -> Stmt:
     rest = For(lane, lanes, left, loops.substitute(loop.body, {loop.var: start + variable(lane)}))
     body = If(all_of([Holds(length - lanes) for length in left]), whole, rest)
     limits = tuple((limit + lanes - 1) // lanes for limit in loop.limits)
-    return For(loop.var, -(-loop.extent // lanes), limits, body)
+    return For(loop.var, ceil_div(loop.extent, lanes), limits, body)
 
 
 def _statement(statement: Stmt, vector: _Vector, sums: Mapping[Index, Local]) -> Stmt:

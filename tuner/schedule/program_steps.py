@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from tuner.base.errors import ScheduleError
-from tuner.ir.index import constant, variable
+from tuner.ir.index import ceil_div, constant, variable
 from tuner.ir.simplify import simplify_value
 from tuner.ir.value import (
     Const,
@@ -101,7 +101,7 @@ def stage_read(tree: Domain, statement: str, operand: int, layout: Layout, name:
     axes, subscripts = [], []
     point = [constant(low) for low in read.origin]
     for position, (dimension, step, outer_step) in enumerate(_parts(layout, len(read.shape))):
-        extent = outer_step // step if outer_step else -(-read.shape[dimension] // step)
+        extent = outer_step // step if outer_step else ceil_div(read.shape[dimension], step)
         axes.append(Axis(f"a{position}", extent, f"p{position}"))
         point[dimension] += axes[-1].index * step
         subscript = (read.load.subscripts[dimension] - read.origin[dimension]) // step
@@ -132,7 +132,7 @@ def split_reduction(tree: Domain, statement: str, axis: str, size: int, name: st
     split = {a.name: a for a in old.reduce_axes}.get(axis)
     if split is None or not 1 < size < split.extent or any(a.bound for a in old.reduce_axes):
         raise ScheduleError(f"{statement} has no reduction over {axis} to split by {size}")
-    count, label = -(-split.extent // size), f"{split.label}_block"
+    count, label = ceil_div(split.extent, size), f"{split.label}_block"
     block = Axis(f"b{len(old.axes)}", count, label)
     start = block.index * size
     bound = constant(split.extent) - start if split.extent % size else None

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from functools import reduce
 
 from tuner.ir.bounds import Facts
-from tuner.ir.index import ZERO, Atom, Div, Index, constant, variable
+from tuner.ir.index import ZERO, Atom, Div, Index, ceil_div, constant, variable
 from tuner.ir.names import fresh_name
 from tuner.ir.simplify import simplify_index, simplify_limits
 from tuner.ops.program import Program, Statement
@@ -68,7 +68,7 @@ class Place:
         if axis.bound and all(spans[name].extent == 1 for name in axis.bound.variables()):
             limits += (axis.bound.substitute(self.point(statement)) - span.start,)
         counts = [(limit + step - 1) // step for limit in limits]
-        extent, counts_kept = simplify_limits(-(-span.extent // step), counts, self.facts)
+        extent, counts_kept = simplify_limits(ceil_div(span.extent, step), counts, self.facts)
         name, offset, facts = None, ZERO, self.facts
         if extent != 1 or counts_kept:
             label = axis.label if step == 1 else f"{axis.label}{loop.level}"

@@ -3,14 +3,12 @@
 import math
 from functools import lru_cache
 
+from tuner.ir.index import ceil_div
+
 Sizes = tuple[int, ...]
 
 _UNEVEN_CORES = 1.06
 """Cores seldom run at one speed, and with fixed shares all wait for the slowest."""
-
-
-def ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
 
 
 def cut(extents: Sizes, granules: Sizes, pieces: int) -> Sizes:

@@ -5,13 +5,13 @@ from contextlib import suppress
 
 from tuner.base.errors import ScheduleError
 from tuner.costmodel.outline import operation_slots
+from tuner.ir.index import ceil_div
 from tuner.ir.value import FromIndex, Holds, Load, loads, walk
 from tuner.ops.program import Input, Program, Statement
 from tuner.schedule.program_steps import fuse, inline, split_reduction
 from tuner.schedule.trace import Trace
 from tuner.schedule.tree import unscheduled
 from tuner.search.access import accesses
-from tuner.search.blocks import ceil_div
 
 _CHEAP_SLOTS = 4
 _MAX_REPEATED_NODES = 32

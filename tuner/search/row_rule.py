@@ -10,12 +10,13 @@ from dataclasses import dataclass
 
 from tuner.base.target import Architecture
 from tuner.costmodel.outline import Outline, operation_slots
+from tuner.ir.index import ceil_div
 from tuner.ops.program import Program, Statement, byte_size
 from tuner.schedule.loop_steps import compute_at, parallel
 from tuner.schedule.trace import Trace
 from tuner.search import streaming
 from tuner.search.access import accesses
-from tuner.search.blocks import busiest_share, ceil_div, count_pieces, cut
+from tuner.search.blocks import busiest_share, count_pieces, cut
 from tuner.search.chooser import Chooser
 from tuner.search.groups import RowGroup
 

@@ -4,11 +4,12 @@ import math
 from collections.abc import Mapping
 
 from tuner.costmodel.outline import Outline, operation_slots
+from tuner.ir.index import ceil_div
 from tuner.ir.value import Call, Const, Op, Value, rewrite
 from tuner.ops.program import Axis
 from tuner.schedule.operands import Operand
 from tuner.search.access import Access, describe
-from tuner.search.blocks import busiest_share, ceil_div, count_pieces
+from tuner.search.blocks import busiest_share, count_pieces
 from tuner.search.tile_plan import Packing, Tile, TilePlan, TilePlanner, When, panel_axis, phases
 
 _LINE_BYTES = 64

@@ -14,9 +14,10 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from tuner.base.target import Architecture
+from tuner.ir.index import ceil_div
 from tuner.ops.program import Axis, Program
 from tuner.search.access import Access, accesses
-from tuner.search.blocks import ceil_div, count_pieces, cuts
+from tuner.search.blocks import count_pieces, cuts
 from tuner.search.chooser import Chooser
 from tuner.search.groups import TileGroup
 from tuner.search.streaming import fitting_lanes, is_worth_threads

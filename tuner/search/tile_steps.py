@@ -77,7 +77,6 @@ def _stage_operands(planner: TilePlanner, plan: TilePlan, trace: Trace) -> dict[
         zip(planner.accesses, plan.copies, strict=True)
     ):
         if packing != Packing.NONE:
-            # Looked up again: a copy that is already staged may have merged two operands.
             current = operands(trace.program, trace.program.statement(name))
             position = current.index(access.operand)
             copy = f"{name}_in{number}"
@@ -108,7 +107,8 @@ def _stage_sums(planner: TilePlanner, plan: TilePlan, trace: Trace) -> tuple[str
     # Blocks of the reduction add up in the output itself, if vectors run along it.
     in_place = plan.reduce_block and plan.tile.column == planner.spatial[-1]
     if not epilogue and not in_place:
-        trace.apply(stage_write, name, name := f"{name}_sum")
+        name = f"{root}_sum"
+        trace.apply(stage_write, root, name)
     walker, registers = root, name
     if plan.reduce_block:
         walker, registers = name, f"{name}_part"

@@ -75,3 +75,11 @@ def test_inlining_does_not_multiply_a_chain_of_statements():
     space = space_of({"op": "expr", "source": source, "shapes": {"t0": [33]}})
     statements = space.trace(space.default).program.statements
     assert sum(len(list(walk(statement.body))) for statement in statements) < 1000
+
+
+def test_one_element_read_both_padded_and_under_another_guard_is_two_operands():
+    source = "out[i,j] += where(k > 2, x[k-1,j], 0) * w[i,k] * where(k > 0, x[k-1,j], 1)"
+    space = space_of({"op": "expr", "source": source, "shapes": {"x": [20, 40], "w": [9, 20]}})
+    candidate = space.candidate({"s0.vector_axis": "a1", "s0.pack0": "panel"})
+    staged = [step for step in space.trace(candidate).steps if step[0] == "stage_read"]
+    assert [step[2] for step in staged] == [0, 2]

@@ -111,7 +111,9 @@ def stage_read(tree: Domain, statement: str, operand: int, layout: Layout, name:
     padded = call(Op.SELECT, inside, element, read.fill or Const(0.0, source.dtype))
     copy = Statement(name, tuple(axes), padded, label=f"{source.label}_packed")
     staged = Load(name, tuple(subscripts), source.dtype)
-    body = rewrite(consumer.body, lambda node: staged if node == read.expression else None)
+    # The others stay whole: a padded operand may hold the very load that is being staged.
+    replacements = {other.expression: other.expression for other in choices}
+    body = rewrite(consumer.body, (replacements | {read.expression: staged}).get)
     return _finish(program.replacing(statement, copy, replace(consumer, body=body)))
 
 

@@ -1,4 +1,5 @@
 PYTHON ?= python3
+OF ?= operators
 BIN := .venv/bin
 
 .PHONY: install demo test lint bench lock
@@ -26,7 +27,7 @@ lint: install
 
 bench: install
 	$(BIN)/pip install --quiet --disable-pip-version-check -r benchmarks/requirements.txt
-	$(BIN)/python benchmarks/operators.py $(ARGS)
+	$(BIN)/python benchmarks/$(OF).py $(ARGS)
 
 lock:
 	uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \

@@ -6,7 +6,7 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import RedirectResponse
 
-from api import job_routes, record_routes
+from api import job_routes, model_routes, record_routes
 from api.guard import Guard
 from api.inputs import Service, TheService
 from tuner.base.errors import ConflictError, InputError, NotFoundError, TunerError
@@ -23,6 +23,7 @@ def make_app(service: Service, token: str | None) -> FastAPI:
     app.add_exception_handler(TunerError, _refuse)
     app.add_exception_handler(RequestValidationError, _refuse)
     app.include_router(job_routes.router)
+    app.include_router(model_routes.router)
     app.include_router(record_routes.router)
     app.get("/healthz")(health)
     app.get("/", include_in_schema=False)(lambda: RedirectResponse("/docs"))

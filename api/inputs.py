@@ -1,7 +1,8 @@
 """What routes take from a request: the service, a page's bounds and bodies of limited size."""
 
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Any
 
 from fastapi import Depends, HTTPException, Query, Request
@@ -21,6 +22,8 @@ TOTAL_HEADER = "X-Total-Count"
 class Service:
     db: Database
     wake: Callable[[str, int], None]
+    models: Path
+    """The folder of uploaded models."""
 
 
 @dataclass(frozen=True)
@@ -34,16 +37,19 @@ def _service(request: Request) -> Service:
     return service
 
 
-async def _text(request: Request, limit: int) -> str:
+async def chunks(request: Request, limit: int) -> AsyncIterator[bytes]:
     too_large = HTTPException(413, f"the body is larger than the limit of {limit:,} bytes")
     if int(request.headers.get("content-length", 0)) > limit:
         raise too_large
-    body = bytearray()
+    size = 0
     async for chunk in request.stream():
-        body += chunk
-        if len(body) > limit:
+        if (size := size + len(chunk)) > limit:
             raise too_large
-    return decode_text(bytes(body))
+        yield chunk
+
+
+async def _text(request: Request, limit: int) -> str:
+    return decode_text(b"".join([chunk async for chunk in chunks(request, limit)]))
 
 
 async def _json_object(request: Request) -> dict[str, Any]:

@@ -10,11 +10,12 @@ from fastapi.responses import StreamingResponse
 from pydantic import BaseModel
 
 from api.inputs import TOTAL_HEADER, JsonObject, Page, TheService, documented_body
+from api.model_routes import job_for
 from tuner.base.fields import validate
 from tuner.base.job import Job, JobState
 from tuner.base.trial import Decision, Outcome, TrialStatus
 from tuner.driver.request import Budget, JobRequest
-from tuner.driver.submission import job_records, new_job
+from tuner.driver.submission import job_records
 from tuner.store import jobs, trials
 from tuner.store.log import format_log
 
@@ -44,7 +45,7 @@ def create_job(
     idempotency_key: Annotated[str | None, Header(max_length=255)] = None,
 ) -> Job:
     """Queues a job. A request repeated under one `Idempotency-Key` returns the same job."""
-    fresh = new_job(validate(JobRequest, body), False, idempotency_key or None)
+    fresh = job_for(service, validate(JobRequest, body), idempotency_key or None)
     job = jobs.create(service.db, fresh)
     if job.state == JobState.QUEUED:
         service.wake(job.id, job.turn)

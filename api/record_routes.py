@@ -44,7 +44,7 @@ def import_log(service: TheService, text: LogText) -> Imported:
     usable = []
     for entry in parse_log(text, "the body", warnings.append):
         try:
-            replay(entry.record.decoded_task().program, entry.record.steps)
+            replay(entry.record.decoded_task.program, entry.record.steps)
             usable.append(entry.record)
         except ScheduleError as error:
             warnings.append(f"{entry.origin} is skipped: {error}")

@@ -32,7 +32,7 @@ def run_server(host: str, port: int) -> None:
         closing(Database(settings)) as db,
         closing(Supervisor(db)) as supervisor,
     ):
-        app = make_app(Service(db, supervisor.wake), settings.token)
+        app = make_app(Service(db, supervisor.wake, settings.folder("models")), settings.token)
         address = f"[{host}]" if ":" in host else host
         url = f"http://{address}:{listener.getsockname()[1]}"
         print(f"serving {url} for {target.name}; the database is {db.name}", file=sys.stderr)

@@ -24,7 +24,7 @@ THREADS = 2
 
 def record(spec: dict[str, object], count: int, path: Path) -> None:
     task, target, rng = operator_task(spec), host_target(), random.Random(0)
-    bench = Workbench(task, target.arch, THREADS, task.program.constant_inputs, "k")
+    bench = Workbench(task, target.arch, THREADS, task.program.constant_inputs)
     drawn = (bench.space.candidate({}, rng) for _ in range(count))
     candidates = list({c.key: c for c in (bench.space.default, *drawn)}.values())
     binaries = bench.build([bench.space.trace(candidate).steps for candidate in candidates])

@@ -1,13 +1,16 @@
 """Against a real `tuner serve`, with its Celery worker."""
 
+import hashlib
 import json
 import os
 import signal
 from pathlib import Path
 
+import onnx
 import pytest
 
 import tuner
+from tests.support.models import NETWORK_SHAPES, assert_module_matches, model, network
 from tests.support.operators import assert_close, convolve, random_inputs
 from tests.support.processes import (
     children_of,
@@ -176,3 +179,42 @@ def test_a_job_survives_its_worker_and_then_its_server(tmp_path):
     assert server.returncode == 0
     assert after[: len(before)] == before
     assert len({json.dumps(trial["decisions"]) for trial in after}) == len(after) == 26
+
+
+def test_a_model_is_uploaded_tuned_and_compiled_through_the_server(client):
+    server = str(client.base_url)
+    onnx.save(network(), "net.onnx", save_as_external_data=True, location="net.data")
+    job = tuner.tune("net.onnx", input_shapes=NETWORK_SHAPES, trials=2, server=server)
+    assert (job.name, job.trials_done, len(job.tasks)) == ("net.onnx", 2, 4)
+    module = tuner.compile("net.onnx", input_shapes=NETWORK_SHAPES, server=server, strict=True)
+    assert_module_matches(module, network())
+
+    assert client.post(f"/v1/jobs/{job.id}/resume", json={"trials": 2}).status_code == 202
+    resumed = wait_for_end(client, job.id)
+    assert (resumed["state"], resumed["trials_done"]) == ("done", 4)
+    assert resumed["best_ms"] <= resumed["default_ms"]
+
+
+def test_bad_models_and_ids_are_refused(client):
+    def refusal(route, **body):
+        response = client.post(route, **body)
+        assert response.status_code == 422
+        return response.json()["detail"]
+
+    data = network().SerializeToString()
+    assert "cut short" in refusal("/v1/models", content=data[:999])
+    unsupported = model("(float[2,2] x) => (float y) { y = Det(x) }").SerializeToString()
+    assert "operator Det" in refusal("/v1/models", content=unsupported)
+    stored = client.post("/v1/models", content=data).json()
+    assert stored == {"id": hashlib.sha256(data).hexdigest()}
+    assert "input_shapes" in refusal("/v1/jobs", json={"workload": {"model": stored["id"]}})
+    for unknown in ("0" * 64, f"../models/{stored['id']}"):
+        assert "there is no model" in refusal("/v1/jobs", json={"workload": {"model": unknown}})
+
+
+def test_an_autotvm_log_is_a_workload(client):
+    dense = ["llvm", "dense.x86", [["TENSOR", [2, 3], "float32"], ["TENSOR", [4, 3], "float32"]]]
+    text = json.dumps({"input": dense}) + "\ncut off"
+    job = wait_for_end(client, submit(client, {"autotvm": text}, trials=1))
+    assert [task["name"] for task in job["tasks"]] == ["dense m=2 k=3 n=4"]
+    assert "1 of line 2 (unreadable)" in job["note"]

@@ -11,6 +11,7 @@ from tests.support.operators import assert_close
 from tests.support.processes import run_tuner
 from tuner import InputError
 from tuner.cli.arguments import parse_duration, parse_workload
+from tuner.driver.workloads import read_tunable
 
 DENSE = ["dense", "m=9", "k=33", "n=21", "bias=true", "activation=relu"]
 
@@ -41,7 +42,7 @@ def test_tune_compile_run_bench_explain_and_jobs():
     assert "not an archive" in run_tuner("run", "out", "-i", "out/layer.h", status=2).stderr
 
     explained = run_tuner("explain", *DENSE, "--log", "logs/dense.jsonl").stdout
-    for part in ("tuned (", "# Schedule tree\ndomain:", "# Loop IR\nstage", "int dense_run("):
+    for part in ("tuned (", "# Schedule tree\ndomain:", "# Loop IR\nstage", "void tt_dense_"):
         assert part in explained
     [job] = json.loads(run_tuner("jobs", "--json").stdout)
     assert run_tuner("jobs", "log", job["id"]).stdout == Path("logs/dense.jsonl").read_text()
@@ -101,10 +102,10 @@ def test_a_workload_reads_the_same_from_words_and_from_an_untidy_file():
     )
     text = "\r\n" + json.dumps(spec, indent=1).replace("\n", "\r\n\r\n")
     Path("op.json").write_bytes(codecs.BOM_UTF8 + text.encode())
-    assert parse_workload(["op.json"]) == spec
+    assert read_tunable(parse_workload(["op.json"]), None, None).spec == spec
     Path("op.json").write_text('{"op": "matmul", "m": 1, "m": 2}')
     with pytest.raises(InputError, match="'m' appears twice"):
-        parse_workload(["op.json"])
+        read_tunable(parse_workload(["op.json"]), None, None)
 
 
 def test_durations():

@@ -24,6 +24,7 @@ SOURCE = """
 int k_create(const char *path, int threads, void **module) {{ *module = module; return 0; }}
 size_t k_workspace_bytes(void *module) {{ return 64; }}
 void k_destroy(void *module) {{}}
+void k_profile(void) {{}}
 int k_run(void *module, float **inputs, float **outputs, float *workspace) {{
   float *x = inputs[0], *out = outputs[0];
   for (int i = 0; i < {count}; i++) out[i] = 2 * x[i];
@@ -34,7 +35,7 @@ int k_run(void *module, float **inputs, float **outputs, float *workspace) {{
 
 
 def bench_for(spec):
-    return Workbench(operator_task(spec), host_target().arch, 1, frozenset(), "k")
+    return Workbench(operator_task(spec), host_target().arch, 1, frozenset())
 
 
 DOUBLING = bench_for({"op": "expr", "source": "out[i] = 2 * x[i]", "shapes": {"x": [100]}})

@@ -6,9 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from tuner.codegen.c_kernel import stage_parameters
-from tuner.codegen.generate import fingerprint, generate, tensor_infos
+from tuner.codegen.c_kernel import join_kernels, print_kernel, stage_name, stage_parameters
+from tuner.codegen.generate import generate_module
+from tuner.codegen.module_plan import unpacked_fingerprint
 from tuner.codegen.toolchain import CODE_FLAGS, build_library, compiler_command
+from tuner.lower.pipeline import lower
+from tuner.ops.task_graph import TaskGraph, tensor_infos
 from tuner.runtime.library import Library, address_of, aligned_bytes, pointer_array, write_weights
 
 SANITIZERS = ("-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
@@ -23,10 +26,10 @@ def _output_infos(task):
 
 
 def run_library(task, tree, arch, inputs, threads=2, fixed=frozenset()):
-    binary = build_library(generate(task, tree, arch, fixed, "k").source, arch)
+    binary = build_library(generate_module(task, tree, arch, fixed, "k"), arch)
     with tempfile.NamedTemporaryFile() as weights:
         constants = [inputs[t.label] for t in task.program.inputs if t.name in fixed]
-        write_weights(weights, fingerprint(task, fixed), constants)
+        write_weights(weights, unpacked_fingerprint(TaskGraph.of_task(task, fixed)), constants)
         weights.flush()
         library = Library(binary, "k", Path(weights.name), threads)
     outputs = {t.name: np.full(t.shape, np.nan, t.dtype) for t in _output_infos(task)}
@@ -41,8 +44,8 @@ def run_library(task, tree, arch, inputs, threads=2, fixed=frozenset()):
 
 def run_program(task, tree, arch, inputs, flags=SANITIZERS, emulator=()):
     """A sanitizer sees an overrun only between allocations, so the workspace is not used."""
-    generated = generate(task, tree, arch, frozenset(), "k")
-    kernel = generated.kernel
+    kernel = lower(tree, frozenset())
+    source = print_kernel(kernel, arch, "tt_k")
     used = (buffer for stage in kernel.stages for buffer in stage_parameters(stage))
     buffers = {b: f"b{n}" for n, b in enumerate(dict.fromkeys((*kernel.inputs, *used)))}
     lines = [
@@ -51,10 +54,12 @@ def run_program(task, tree, arch, inputs, flags=SANITIZERS, emulator=()):
     lines += [f"if (!fread({buffers[b]}, {b.bytes}, 1, stdin)) return 9;" for b in kernel.inputs]
     for stage in kernel.stages:
         arguments = ", ".join(buffers[buffer] for buffer in stage_parameters(stage))
-        team = "(tt_team){0, 1, calloc(1, 8), 8}"
-        lines.append(f"tt_stage_{stage.writes.name}({team}, 0, {arguments});")
+        team = "(tt_team){0, 1, 0, calloc(1, 8), 8, calloc(1, 4)}"
+        lines.append(f"{stage_name('tt_k', stage)}({team}, 0, {arguments});")
     lines += [f"fwrite({buffers[b]}, {b.bytes}, 1, stdout);" for b in kernel.outputs]
-    Path("main.c").write_text(generated.source + "int main(void) {\n" + "\n".join(lines) + "\n}")
+    headers = [f"#include <{name}.h>" for name in ("stdio", "stdlib", "string")]
+    main = [join_kernels([source]), *headers, "int main(void) {", *lines, "}"]
+    Path("main.c").write_text("\n".join(main))
     build = [*compiler_command(arch), *CODE_FLAGS, *arch.compiler_flags, *flags]
     subprocess.run([*build, "main.c", "-o", "main", "-lm"], check=True)
     data = b"".join(inputs[tensor.label].tobytes() for tensor in task.program.inputs)

@@ -17,10 +17,15 @@ def record_for(spec=MATMUL, ms=1.0, seed=0, target="cpu", threads=2, **changes):
     task, resolved = operator_task(spec), parse_target(target)
     space = Space(task.program, resolved.arch, threads)
     candidate = space.candidate({}, random.Random(seed))
-    fields = {"format": 1, "label": task.label, "op": task.op, "target": resolved.name}
+    steps = space.trace(candidate).steps
+    record = record_of(task, candidate.decisions, steps, resolved.name, threads, ms)
+    return Record.model_validate(record.model_dump() | changes)
+
+
+def record_of(task, decisions, steps, target, threads=2, ms=1.0):
+    fields = {"format": 1, "label": task.label, "op": task.op, "target": target}
     fields |= {"threads": threads, "samples_ms": [ms], "version": "0.1.0", "task": task.canonical}
-    fields |= {"decisions": dict(candidate.decisions), "steps": plain(space.trace(candidate).steps)}
-    return Record.model_validate(fields | changes)
+    return Record.model_validate(fields | {"decisions": dict(decisions), "steps": plain(steps)})
 
 
 def write_log(*records, name="log.jsonl"):

@@ -4,6 +4,7 @@ import math
 import struct
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import Any
 
 from tuner.base.dtypes import DType
 
@@ -19,6 +20,7 @@ class Status(IntEnum):
     NO_MEMORY = 2
     BAD_WEIGHTS = 3
     UNSUPPORTED_PROCESSOR = 4
+    BAD_INDEX = 5
 
     @property
     def meaning(self) -> str:
@@ -31,6 +33,7 @@ _MEANINGS = {
     Status.NO_MEMORY: "out of memory",
     Status.BAD_WEIGHTS: "the weights file is missing, damaged or another module's",
     Status.UNSUPPORTED_PROCESSOR: "this processor lacks instructions that the module uses",
+    Status.BAD_INDEX: "an index in the inputs is out of range for the table that it selects from",
 }
 
 
@@ -44,7 +47,12 @@ class TensorInfo:
     def bytes(self) -> int:
         return math.prod(self.shape) * DType(self.dtype).size
 
+    @staticmethod
+    def from_json(data: Any) -> "TensorInfo":
+        shape = tuple(map(int, data["shape"]))
+        return TensorInfo(str(data["name"]), shape, DType(data["dtype"]).value)
+
 
 def weights_header(fingerprint: str) -> bytes:
-    """A weights file is this, then each constant's bytes in the order of the inputs."""
+    """A weights file is this, then the bytes of each tensor that the module asks for."""
     return struct.pack("<8sI32s", b"TTWEIGHT", WEIGHTS_FORMAT, fingerprint.encode())

@@ -30,13 +30,16 @@ def checksum(path: Path) -> str:
         raise InputError(f"cannot read {path}: {reason(error)}") from None
 
 
-def read_bytes(path: Path, limit: int) -> bytes:
+def read_start(path: Path, count: int) -> bytes:
     try:
         with path.open("rb") as file:
-            data = file.read(limit + 1)
+            return file.read(count)
     except (OSError, ValueError) as error:
         raise InputError(f"cannot read {path}: {reason(error)}") from None
-    if len(data) > limit:
+
+
+def read_bytes(path: Path, limit: int) -> bytes:
+    if len(data := read_start(path, limit + 1)) > limit:
         raise InputError(f"{path} is larger than the limit of {limit:,} bytes")
     return data
 

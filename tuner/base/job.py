@@ -40,6 +40,7 @@ class Job(BaseModel):
     name: str
     state: JobState
     error: str | None
+    note: str | None
     target: str
     threads: int
     seed: int

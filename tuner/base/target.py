@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 
 from tuner.base import host
+from tuner.base.dtypes import DType
 from tuner.base.errors import InputError, suggest
 
 KIB = 1024
@@ -22,6 +23,10 @@ class Architecture:
     compiler_flags: tuple[str, ...]
     l1_bytes: int = 32 * KIB
     l2_bytes: int = 512 * KIB
+
+    def lanes(self, dtype: DType) -> int:
+        """A condition in a vector takes as much room as a float32."""
+        return self.vector_bytes // max(dtype.size, DType.FLOAT32.size)
 
     def missing_features(self) -> list[str]:
         """What this machine lacks to run code built for the architecture."""

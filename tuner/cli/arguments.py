@@ -1,25 +1,26 @@
-"""Reads workloads and durations from the command line."""
+"""Reads workloads, shapes and durations from the command line."""
 
 import json
 import os
 import re
+from pathlib import Path
 from typing import Any
 
 from tuner.base.errors import InputError
 from tuner.base.files import parse_json
-from tuner.driver.request import read_workload
 
 _UNITS = {"ms": 1e-3, "s": 1, "m": 60, "h": 3600}
 _DURATION_PART = r"(\d+\.?\d*|\.\d+)(ms|s|m|h)"
 _LISTS_OF_NAMES = ("constant", "outputs")
 
 
-def parse_workload(words: list[str]) -> dict[str, Any]:
+def parse_workload(words: list[str]) -> dict[str, Any] | Path:
     first, *fields = words
     if not fields and first.lstrip().startswith("{"):
-        return read_workload(parse_json(first))
+        given: dict[str, Any] = parse_json(first)
+        return given
     if not fields and (os.path.isfile(first) or not first.isidentifier()):
-        return read_workload(first)
+        return Path(first)
     workload: dict[str, Any] = {"op": first}
     for field in fields:
         name, equals, text = field.partition("=")
@@ -42,6 +43,19 @@ def _parse_value(name: str, text: str) -> object:
         return json.loads(text.lower())
     except (ValueError, RecursionError):
         return text
+
+
+def parse_input_shapes(flags: list[str] | None) -> dict[str, list[int]]:
+    shapes: dict[str, list[int]] = {}
+    for flag in flags or ():
+        # At the last sign, since a tensor's name may hold any.
+        name, equals, sizes = flag.rpartition("=")
+        if not equals or not re.fullmatch(r"(\d{1,10}([x,]\d{1,10})*)?", sizes, re.ASCII):
+            raise InputError(f"--input-shape: write NAME=1x128, not {flag!r:.80}")
+        if name in shapes:
+            raise InputError(f"--input-shape: {name!r:.80} is given twice")
+        shapes[name] = list(map(int, re.findall(r"\d+", sizes)))
+    return shapes
 
 
 def parse_duration(text: str) -> float:

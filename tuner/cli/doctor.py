@@ -12,7 +12,9 @@ from tuner.base.target import ARCHITECTURES, host_target
 from tuner.base.version import VERSION
 from tuner.codegen.toolchain import compiler_command
 from tuner.driver.client import Client
-from tuner.driver.compiling import compile
+from tuner.driver.workbench import Workbench
+from tuner.measure.device import CandidateError, LocalDevice
+from tuner.ops.workload import operator_task
 from tuner.store.database import Database
 
 
@@ -45,7 +47,14 @@ def _runnable_architectures() -> str:
 
 
 def _check_kernel() -> str:
-    compile({"op": "matmul", "m": 67, "k": 45, "n": 83})
+    """Not through `compile`, whose cache would answer for the compiler."""
+    task = operator_task({"op": "matmul", "m": 67, "k": 45, "n": 83})
+    bench = Workbench(task, host_target().arch, host.usable_cores(), frozenset())
+    [binary] = bench.build([bench.default_steps])
+    if isinstance(binary, CandidateError):
+        raise binary
+    with closing(LocalDevice()) as device:
+        device.check(bench.problem, [binary], bench.first_run_limit_s)
     return "a matrix product builds with OpenMP, loads and gives right values"
 
 

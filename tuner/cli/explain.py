@@ -1,34 +1,39 @@
 """`tuner explain`."""
 
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from tuner.base.errors import ScheduleError
-from tuner.codegen.generate import generate
-from tuner.driver.compiling import gather_entries, plan_build
+from tuner.base.trial import Steps
+from tuner.codegen.c_kernel import join_kernels
+from tuner.codegen.generate import generate_kernel
+from tuner.driver.compiling import Build, gather_entries, plan_build
+from tuner.driver.lookup import Choice
+from tuner.driver.workbench import Workbench
+from tuner.driver.workloads import InputShapes, Workload, read_compilable
 from tuner.ir.show import show_kernel, show_value
-from tuner.ops.workload import operator_task
+from tuner.lower.pipeline import lower
+from tuner.ops.task import Task
 from tuner.schedule.isl_notation import show_tree
 from tuner.schedule.trace import replay
+from tuner.schedule.tree import Domain
 
 
 def print_explanation(
-    workload: dict[str, Any], logs: list[Path] | None, target: str | None
+    workload: Workload, input_shapes: InputShapes, logs: list[Path] | None, target: str | None
 ) -> None:
-    """Shows the kernel with the workload's constants fixed, as it was tuned."""
-    task = operator_task(workload)
-    entries, fixed = gather_entries(logs, None, warnings.warn), task.program.constant_inputs
-    build = plan_build(task, entries, fixed, target, None, None, warnings.warn)
-    for choice in build.choices:
-        try:
-            tree = replay(task.program, choice.steps)
-            break
-        except ScheduleError as error:
-            if choice.entry is None:
-                raise
-            warnings.warn(f"{choice.entry.origin} is skipped: {error}", stacklevel=1)
-    generated = generate(task, tree, build.target.arch, fixed, build.prefix)
+    """Shows each kernel with the workload's constants fixed, as it was tuned."""
+    entries = gather_entries(logs, None, warnings.warn)
+    source = read_compilable(workload, input_shapes, None)
+    build = plan_build(source, entries, target, None, warnings.warn)
+    for number, call in enumerate(build.graph.distinct.values()):
+        print("\n" * bool(number) + "\n\n".join(_sections(build, call.task)))
+
+
+def _sections(build: Build, task: Task) -> Iterator[str]:
+    choice, steps, tree = _first_that_applies(build, task)
+    fixed = task.program.constant_inputs
     statements = [f"{t.name}: {t.dtype}{list(t.shape)}  # {t.label}" for t in tree.program.inputs]
     statements += [
         f"{show_value(s.element())} {s.combine or ''}= {show_value(s.body)}  # {s.label}"
@@ -37,10 +42,22 @@ def print_explanation(
     origin = f"{choice.status} ({choice.reason})"
     sections = {
         task.label: f"{origin} for {build.target.name}, threads={build.threads}",
-        "Steps": "\n".join(" ".join(map(str, step)) for step in choice.steps),
+        "Steps": "\n".join(" ".join(map(str, step)) for step in steps),
         "Statements": "\n".join(statements),
         "Schedule tree": show_tree(tree),
-        "Loop IR": show_kernel(generated.kernel),
-        "Source": generated.source,
+        "Loop IR": show_kernel(lower(tree, fixed)),
+        "Source": join_kernels([generate_kernel(task, tree, build.target.arch, fixed)]),
     }
-    print("\n\n".join(f"# {title}\n{text}" for title, text in sections.items()))
+    return (f"# {title}\n{text}" for title, text in sections.items())
+
+
+def _first_that_applies(build: Build, task: Task) -> tuple[Choice, Steps, Domain]:
+    for choice in build.choices[task.key]:
+        if choice.entry is None or choice.steps is None:
+            break
+        try:
+            return choice, choice.steps, replay(task.program, choice.steps)
+        except ScheduleError as error:
+            warnings.warn(f"{choice.entry.origin} is skipped: {error}", stacklevel=1)
+    steps = Workbench(task, build.target.arch, build.threads, frozenset()).default_steps
+    return choice, steps, replay(task.program, steps)

@@ -2,6 +2,7 @@
 
 import sys
 import warnings
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -12,7 +13,7 @@ from tuner.base.errors import InputError, TunerError
 from tuner.base.version import VERSION
 
 app = typer.Typer(
-    help="Tunes and compiles tensor operators.",
+    help="Tunes and compiles tensor operators and ONNX models.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -22,7 +23,9 @@ app = typer.Typer(
 
 Words = Annotated[
     list[str],
-    Argument(metavar="WORKLOAD", help="A JSON file, or an operator: matmul m=512 k=512 n=512."),
+    Argument(
+        metavar="WORKLOAD", help="An ONNX or JSON file, or an operator: matmul m=512 k=512 n=512."
+    ),
 ]
 Folder = Annotated[Path, Argument(metavar="DIR", help="A folder that `tuner compile` wrote.")]
 Target = Annotated[str | None, Option(help="cpu, cpu:ARCH, or a full name as `doctor` prints it.")]
@@ -30,6 +33,11 @@ Threads = Annotated[int | None, Option(help="How many threads a kernel runs on."
 Logs = Annotated[list[Path] | None, Option("--log", help="A tuning log to apply. Repeatable.")]
 Server = Annotated[str | None, Option(metavar="URL", help="The address of a `tuner serve`.")]
 Inputs = Annotated[Path | None, Option("-i", "--inputs", help="An .npz file; else random values.")]
+Shapes = Annotated[
+    list[str] | None,
+    Option("--input-shape", metavar="NAME=1x128", help="Binds a model's sizes. Repeatable."),
+]
+Constants = Annotated[Path | None, Option(help="An .npz file of inputs to fix at compile time.")]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON document.")]
 
 
@@ -57,18 +65,23 @@ def tune(
     threads: Threads = None,
     seed: Annotated[int, Option(help="Seeds the search.")] = 0,
     output: Annotated[Path | None, Option("-o", "--output", help="A log to merge into.")] = None,
+    input_shape: Shapes = None,
+    constants: Constants = None,
     server: Server = None,
     detach: Annotated[bool, Option("--detach", help="Submit the job and return.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Search for a workload's fastest schedule. With no budget it gets 60 s."""
-    from tuner.cli.arguments import parse_duration, parse_workload
+    from tuner.cli.arguments import parse_duration, parse_input_shapes, parse_workload
     from tuner.cli.tuning import run_tune
+    from tuner.driver.workloads import read_tunable
 
+    read = partial(
+        read_tunable, parse_workload(workload), parse_input_shapes(input_shape), constants
+    )
     options = {"target": target, "trials": trials, "threads": threads, "seed": seed}
     time_s = None if time is None else parse_duration(time)
-    fields = {"workload": parse_workload(workload), "time_s": time_s, **options}
-    run_tune(fields, output, server, detach, as_json)
+    run_tune(read, {"time_s": time_s, **options}, output, server, detach, as_json)
 
 
 @app.command("compile")
@@ -80,12 +93,13 @@ def compile_(
     target: Target = None,
     threads: Threads = None,
     strict: Annotated[bool, Option("--strict", help="Fail unless every kernel is tuned.")] = False,
-    constants: Annotated[Path | None, Option(help="An .npz file of inputs to fix now.")] = None,
+    constants: Constants = None,
+    input_shape: Shapes = None,
     name: Annotated[str | None, Option(metavar="PREFIX", help="Starts the C names.")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Build a shared library, applying the records in the given logs."""
-    from tuner.cli.arguments import parse_workload
+    from tuner.cli.arguments import parse_input_shapes, parse_workload
     from tuner.cli.modules import print_compiled
     from tuner.driver.compiling import compile
     from tuner.runtime.manifest import replaceable_files
@@ -99,6 +113,7 @@ def compile_(
         threads=threads,
         strict=strict,
         constants=constants,
+        input_shapes=parse_input_shapes(input_shape),
         name=name,
     )
     module.save(output)
@@ -111,30 +126,39 @@ def run(
     inputs: Inputs = None,
     output: Annotated[Path | None, Option("-o", "--output", help="An .npz file to write.")] = None,
     threads: Threads = None,
+    profile: Annotated[bool, Option("--profile", help="Also print each kernel's time.")] = False,
 ) -> None:
     """Run a compiled folder once."""
     from tuner.cli.modules import run_module
 
-    run_module(folder, inputs, output, threads)
+    run_module(folder, inputs, output, threads, profile)
 
 
 @app.command()
 def bench(
-    folder: Folder, inputs: Inputs = None, threads: Threads = None, as_json: AsJson = False
+    folder: Folder,
+    against: Annotated[
+        Path | None, Option(metavar="MODEL.onnx", help="Also time ONNX Runtime on this, in turns.")
+    ] = None,
+    inputs: Inputs = None,
+    threads: Threads = None,
+    as_json: AsJson = False,
 ) -> None:
     """Time a compiled folder: the median and the 95th percentile."""
-    from tuner.cli.modules import bench_module
+    from tuner.cli.bench import bench_module
 
-    bench_module(folder, inputs, threads, as_json)
+    bench_module(folder, against, inputs, threads, as_json)
 
 
 @app.command()
-def explain(workload: Words, log: Logs = None, target: Target = None) -> None:
+def explain(
+    workload: Words, log: Logs = None, target: Target = None, input_shape: Shapes = None
+) -> None:
     """Print the schedule tree, loop IR and source that `compile` would use."""
-    from tuner.cli.arguments import parse_workload
+    from tuner.cli.arguments import parse_input_shapes, parse_workload
     from tuner.cli.explain import print_explanation
 
-    print_explanation(parse_workload(workload), log, target)
+    print_explanation(parse_workload(workload), parse_input_shapes(input_shape), log, target)
 
 
 @app.command()

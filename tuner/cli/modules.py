@@ -1,8 +1,7 @@
-"""The commands that take a compiled folder."""
+"""`tuner run`, and what `tuner compile` prints."""
 
 import json
 import sys
-import time
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -10,16 +9,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tuner.base.dtypes import DType
 from tuner.base.files import check_writable
-from tuner.cli.text import milliseconds, table
+from tuner.cli.text import milliseconds, printable, table
 from tuner.measure.host_lock import HostLock
 from tuner.runtime.manifest import read_manifest
-from tuner.runtime.module import Module, load
+from tuner.runtime.module import Module, load, profile
 from tuner.runtime.npz import read_npz, write_npz
 
-_WARM_UP_S = 0.2
-_BENCH_S = 1.0
-_FEWEST_RUNS = 5
+_PROFILE_MS = 1000
 
 
 def print_compiled(folder: Path, as_json: bool) -> None:
@@ -35,13 +33,15 @@ def print_compiled(folder: Path, as_json: bool) -> None:
     print(f"wrote {folder} for {manifest.target}, threads={manifest.threads}")
 
 
-def run_module(folder: Path, inputs: Path | None, output: Path | None, threads: int | None) -> None:
+def run_module(
+    folder: Path, inputs: Path | None, output: Path | None, threads: int | None, with_profile: bool
+) -> None:
     if output:
         check_writable(output)
     module = load(folder, threads)
     if inputs is None and module.inputs:
         print("no -i was given, so the inputs are random", file=sys.stderr)
-    results = module.run(_input_arrays(module, inputs))
+    results = module.run(arrays := input_arrays(folder, module, inputs))
     if output:
         write_npz(output, results)
     with np.errstate(all="ignore"):
@@ -49,42 +49,40 @@ def run_module(folder: Path, inputs: Path | None, output: Path | None, threads: 
             summary = (
                 f"min {array.min():.6g}, mean {array.mean(dtype=float):.6g}, max {array.max():.6g}"
             )
-            print(f"{name}: {array.dtype}{list(array.shape)}, {summary}")
+            print(f"{printable(name)}: {array.dtype}{list(array.shape)}, {summary}")
+    if with_profile:
+        _print_profile(folder, module, arrays)
 
 
-def bench_module(folder: Path, inputs: Path | None, threads: int | None, as_json: bool) -> None:
-    module = load(folder, threads)
-    arrays = _input_arrays(module, inputs)
-    with HostLock().timing():
-        _time_runs(module, arrays, _WARM_UP_S, 1)
-        samples = _time_runs(module, arrays, _BENCH_S, _FEWEST_RUNS)
-    median, p95 = map(float, np.percentile(samples, [50, 95]))
-    if as_json:
-        result = {
-            "median_ms": median,
-            "p95_ms": p95,
-            "runs": len(samples),
-            "threads": module.threads,
-        }
-        print(json.dumps(result, indent=2))
-    else:
-        times = f"median {milliseconds(median)}, 95th percentile {milliseconds(p95)}"
-        print(f"{times} ({len(samples)} runs, threads={module.threads})")
-
-
-def _time_runs(
-    module: Module, arrays: dict[str, NDArray[Any]], seconds: float, fewest: int
-) -> list[float]:
-    samples: list[float] = []
-    deadline = time.perf_counter() + seconds
-    while (start := time.perf_counter()) < deadline or len(samples) < fewest:
-        module.run(arrays)
-        samples.append((time.perf_counter() - start) * 1e3)
-    return samples
-
-
-def _input_arrays(module: Module, path: Path | None) -> dict[str, NDArray[Any]]:
+def input_arrays(folder: Path, module: Module, path: Path | None) -> dict[str, NDArray[Any]]:
+    """Without a file: random floats, valid indices, and ones for the rest, which masks accept."""
     if path:
         return read_npz(path, module.inputs, "input")
-    rng = np.random.default_rng(0)
-    return {n: rng.uniform(-1, 1, t.shape).astype(t.dtype) for n, t in module.inputs.items()}
+    rng, limits, arrays = np.random.default_rng(0), read_manifest(folder).index_limits, {}
+    for name, tensor in module.inputs.items():
+        if DType(tensor.dtype).is_float:
+            values: Any = rng.uniform(-1, 1, tensor.shape)
+        else:
+            values = rng.integers(limits[name], size=tensor.shape) if name in limits else 1
+        arrays[name] = np.full(tensor.shape, values, tensor.dtype)
+    return arrays
+
+
+def _print_profile(folder: Path, module: Module, arrays: dict[str, NDArray[Any]]) -> None:
+    manifest = read_manifest(folder)
+    with HostLock().timing():
+        [first] = profile(module, arrays, 1)
+        runs = min(max(int(_PROFILE_MS / max(sum(first), 1e-3)), 5), 1000)
+        times = np.median(profile(module, arrays, runs), axis=0)
+    owners = np.array([call.kernel for call in manifest.calls])
+    totals = np.bincount(owners, times, len(manifest.kernels))
+    rows: list[tuple[object, ...]] = [("time", "share", "calls", "status", "kernel", "first node")]
+    for number in np.argsort(-totals):
+        kernel, nodes = (
+            manifest.kernels[number],
+            [c.node for c in manifest.calls if c.kernel == number],
+        )
+        spent = milliseconds(totals[number]), f"{totals[number] / max(totals.sum(), 1e-9):.1%}"
+        rows.append((*spent, len(nodes), kernel.status, kernel.name, printable("".join(nodes[:1]))))
+    print(table(rows))
+    print(f"{milliseconds(totals.sum())} in all: medians of {runs} runs, threads={module.threads}")

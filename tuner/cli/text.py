@@ -15,3 +15,8 @@ def milliseconds(value: float | None) -> str:
 
 def speed_up(default_ms: float | None, best_ms: float | None) -> str:
     return f"{default_ms / best_ms:.2f}x" if default_ms and best_ms else "-"
+
+
+def printable(name: str) -> str:
+    """A model's names may hold control characters, which a terminal would obey."""
+    return name if name.isprintable() else repr(name)

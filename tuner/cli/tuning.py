@@ -3,27 +3,35 @@
 import signal
 import sys
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from tuner.base.fields import validate
 from tuner.base.job import Job
 from tuner.base.settings import Settings
 from tuner.cli.progress import ProgressDisplay
 from tuner.cli.text import milliseconds, speed_up, table
-from tuner.driver.request import JobRequest
 from tuner.driver.tuning import check_succeeded, run_job
+
+if TYPE_CHECKING:
+    from tuner.driver.models import Model
+    from tuner.driver.workloads import Operators
 
 
 def run_tune(
-    fields: Mapping[str, object], log: Path | None, server: str | None, detach: bool, as_json: bool
+    read: "Callable[[], Operators | Model]",
+    options: Mapping[str, object],
+    log: Path | None,
+    server: str | None,
+    detach: bool,
+    as_json: bool,
 ) -> None:
-    request, display = validate(JobRequest, fields), ProgressDisplay()
+    display = ProgressDisplay()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with closing(display):
-            job = run_job(request, log, server, display.show, warnings.warn, detach)
+            job = run_job(read, options, log, server, display.show, warnings.warn, detach)
     except KeyboardInterrupt:
         if display.job and (server or Settings().server):
             ways = f"`tuner jobs log {display.job.id}` prints its log, and `cancel` ends it"
@@ -42,11 +50,12 @@ def run_tune(
 
 def _print_results(job: Job, log: Path | None) -> None:
     rows: list[tuple[object, ...]] = [
-        ("task", "trials", "default", "best", "spread", "speed-up", "GFLOP/s")
+        ("task", "count", "trials", "default", "best", "spread", "speed-up", "GFLOP/s")
     ]
     rows += [
         (
             task.name,
+            task.count,
             task.trials_done,
             milliseconds(task.default_ms),
             milliseconds(task.best_ms),
@@ -56,7 +65,14 @@ def _print_results(job: Job, log: Path | None) -> None:
         )
         for task in job.tasks
     ]
+    if sum(task.count for task in job.tasks) > 1:
+        times = map(milliseconds, (job.default_ms, job.best_ms))
+        rows.append(
+            ("all", "", job.trials_done, *times, "", speed_up(job.default_ms, job.best_ms), "")
+        )
     print(table(rows))
+    if job.note:
+        print(job.note)
     for task in job.tasks:
         if task.note:
             print(f"{task.name}: {task.note}")

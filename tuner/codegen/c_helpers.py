@@ -13,8 +13,8 @@ from tuner.base.dtypes import DType
 from tuner.base.target import Architecture
 from tuner.codegen import c_math
 
-_PRELUDE = resources.files(__package__).joinpath("prelude.c.in").read_text().rstrip()
-_SHORT_NAMES = {DType.FLOAT32: "f32", DType.FLOAT64: "f64"}
+PRELUDE = resources.files(__package__).joinpath("prelude.c.in").read_text().rstrip()
+_SHORT_NAMES = {DType.FLOAT32: "f32", DType.FLOAT64: "f64", DType.INT32: "i32", DType.INT64: "i64"}
 _X86_INSTRUCTIONS = {"above": "vmaxps", "below": "vminps", "scale": "vscalefps"}
 # These appear hundreds of times, and inlining them as functions is a third of the compile time.
 _MACROS = {
@@ -47,6 +47,11 @@ class CType:
         return _SHORT_NAMES[self.dtype] + (f"x{self.lanes}" if self.lanes > 1 else "")
 
     @property
+    def stored(self) -> str:
+        """The type of an element in memory."""
+        return "uint8_t" if self.dtype == DType.BOOL else _SHORT_NAMES[self.dtype]
+
+    @property
     def mask(self) -> str:
         """The type of a comparison between two such values."""
         return f"i{8 * self.dtype.size}x{self.lanes}" if self.lanes > 1 else "int"
@@ -59,10 +64,11 @@ class CType:
 class Helpers:
     def __init__(self, arch: Architecture) -> None:
         self._arch = arch
-        self._definitions = {"": _PRELUDE}
+        self._definitions = {"": PRELUDE}
 
-    def source(self) -> str:
-        return "\n\n".join(self._definitions.values())
+    def definitions(self) -> dict[str, str]:
+        """By name, each after those that it uses."""
+        return dict(self._definitions)
 
     def type(self, ctype: CType) -> str:
         if ctype.lanes > 1 and ctype.name not in self._definitions:
@@ -124,6 +130,8 @@ class Helpers:
         return "$T", "$T a, $T b" if kind in c_math.BINARY else "$T a", self._math(kind, ctype)
 
     def _math(self, kind: str, ctype: CType) -> str:
+        if ctype.dtype.is_integer and kind in c_math.INTEGER:
+            return c_math.INTEGER[kind]
         feature = "avx512vl" if kind == "scale" else "avx"
         if kind in _X86_INSTRUCTIONS and self._is_native(ctype, feature):
             operands = '"=v"(r) : "v"(a), "vm"(b)'

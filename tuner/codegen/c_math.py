@@ -36,6 +36,19 @@ SCALAR = {
         return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;""",
 }
 
+# Unsigned, because signed overflow is undefined in C. A division by 0 or -1 may trap.
+INTEGER = {
+    "add": "return ($T)((uint64_t)a + (uint64_t)b);",
+    "sub": "return ($T)((uint64_t)a - (uint64_t)b);",
+    "mul": "return ($T)((uint64_t)a * (uint64_t)b);",
+    "neg": "return ($T)-(uint64_t)a;",
+    "abs": "return a < 0 ? tt_neg_$T(a) : a;",
+    "div": "return b == 0 ? 0 : b == -1 ? tt_neg_$T(a) : a / b;",
+    "mod": """
+        $T rest = b == 0 || b == -1 ? 0 : a % b;
+        return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;""",
+}
+
 FLOAT32_VECTOR = {
     "max": "return ($T)(($I)tt_above_$T(b, a) | (b != b));",
     "min": "return ($T)(($I)tt_below_$T(b, a) | (b != b));",
@@ -79,4 +92,7 @@ FLOAT32_VECTOR = {
         return tt_blend_$T(a < 0, tt_splat_$T(__builtin_nanf("")), y);""",
 }
 
-BINARY = frozenset({"max", "min", "above", "below", "pow", "mod", "floor_div", "scale", "saturate"})
+BINARY = frozenset(
+    {"add", "sub", "mul", "div", "mod", "floor_div", "pow"}
+    | {"max", "min", "above", "below", "scale", "saturate"}
+)

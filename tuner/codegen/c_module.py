@@ -1,16 +1,20 @@
-"""Wraps a kernel in a module's four C functions, and writes the header that declares them."""
+"""Wraps kernels in a module's C functions, and writes the header that declares them."""
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from importlib import resources
 from string import Template
 
 from tuner.base.abi import ABI_VERSION, ALIGNMENT, MAX_THREADS, Status, TensorInfo, weights_header
 from tuner.base.errors import InputError
 from tuner.base.target import Architecture
-from tuner.codegen.c_kernel import KernelSource, lay_out
-from tuner.ir.loops import Buffer, Scope
+from tuner.codegen.c_helpers import PRELUDE
+from tuner.codegen.c_kernel import join_kernels
+from tuner.codegen.c_printer import indented
+from tuner.codegen.memory_plan import aligned
+from tuner.codegen.module_plan import ModulePlan, Place, Scratch
+from tuner.ops.task_graph import Role, Slot
 
 _COMPILER_FEATURE_NAMES = {
     **{"ssse3": "ssse3", "sse4_1": "sse4.1", "sse4_2": "sse4.2", "popcnt": "popcnt"},
@@ -29,52 +33,88 @@ def check_prefix(prefix: str) -> None:
         )
 
 
-def print_module(
-    kernel: KernelSource, arch: Architecture, prefix: str, fixed: Sequence[Buffer], fingerprint: str
-) -> str:
-    """`fixed` are the inputs that the weights file holds, in its order."""
-    held = [*fixed, *(buffer for buffer in kernel.tensors if buffer.scope == Scope.PREPARED)]
-    kept, kept_bytes = lay_out(b for b in held if b in kernel.read_when_running)
-    dropped, dropped_bytes = lay_out(b for b in held if b not in kept)
-    addresses = {buffer: f"module->kept + {offset}" for buffer, offset in kept.items()}
-    addresses |= {buffer: f"dropped + {offset}" for buffer, offset in dropped.items()}
-    passed: dict[Buffer, str] = {}
-    for array, scope in (("inputs", Scope.INPUT), ("outputs", Scope.OUTPUT)):
-        buffers = (b for b in kernel.tensors if b.scope == scope and b not in fixed)
-        passed |= {buffer: f"{array}[{position}]" for position, buffer in enumerate(buffers)}
-    running = {buffer: f"(void *){item}" for buffer, item in passed.items()}
-    running |= {buffer: addresses[buffer] for buffer in kept}
+def print_module(plan: ModulePlan, arch: Architecture, prefix: str, with_kernels: bool) -> str:
+    """Without its kernels, the source is to be linked with their objects."""
+    graph, kernels = plan.graph, list({kernel.symbol: kernel for kernel in plan.kernels}.values())
+    if with_kernels:
+        start = join_kernels(kernels, with_prepare=not plan.is_packed)
+    else:
+        start = PRELUDE + "\n\n" + "".join(kernel.declarations for kernel in kernels)
     features = (name for key, name in _COMPILER_FEATURE_NAMES.items() if key in arch.features)
-    reads = (f"\n      && fread({addresses[b]}, 1, {b.bytes}, file) == {b.bytes}" for b in fixed)
-    arrays = dict.fromkeys(item.partition("[")[0] for item in passed.values())
+    reads = (
+        f"\n      && fread({_address(plan, place)}, 1, {size}, file) == {size}"
+        for place, size in plan.stored.items()
+    )
+    counter_bytes = aligned(sum(kernel.counter_bytes for kernel in plan.kernels))
     return _fill(
         "module.c.in",
         prefix,
-        kernel=kernel.text,
+        kernels=start,
         baseline='__attribute__((target("arch=x86-64")))\n' * (arch.machine == "x86_64"),
         supported="\n      && ".join(f'__builtin_cpu_supports("{f}")' for f in features) or "1",
-        has_weights=int(bool(fixed)),
-        header=", ".join(map(str, weights_header(fingerprint))),
+        has_weights=int(bool(plan.stored)),
+        header=", ".join(map(str, weights_header(plan.fingerprint))),
         reads="".join(reads),
-        kept_bytes=kept_bytes,
-        dropped_bytes=dropped_bytes,
-        shared_bytes=kernel.shared_bytes,
-        thread_bytes=kernel.thread_bytes,
-        team="module->threads" if kernel.uses_threads else 1,
-        counter_bytes=kernel.counter_bytes,
-        creating=", ".join(addresses.get(buffer, "0") for buffer in kernel.tensors),
-        running=", ".join(running.get(buffer, "0") for buffer in kernel.tensors),
-        missing=" || ".join(f"!{name}" for name in (*arrays, *passed.values())),
+        kept_bytes=plan.kept[1],
+        dropped_bytes=plan.dropped[1],
+        shared_bytes=plan.workspace[1],
+        counter_bytes=counter_bytes,
+        thread_bytes=counter_bytes + max(kernel.thread_bytes for kernel in kernels),
+        team="module->threads" if any(kernel.uses_threads for kernel in kernels) else 1,
+        preparing="\n".join(indented(_preparing(plan))),
+        running="\n".join(indented(_running(plan))),
+        input_count=len(graph.inputs),
+        output_count=len(graph.outputs),
     )
+
+
+def _address(plan: ModulePlan, place: Place) -> str:
+    if isinstance(place, Slot) and place.role in (Role.INPUT, Role.OUTPUT):
+        return f"(void *)at->{place.role}s[{place.number}]"
+    if isinstance(place, Slot) and place.role == Role.TEMPORARY:
+        return f"at->shared + {plan.workspace[0][place]}"
+    if place in plan.kept[0]:
+        return f"at->kept + {plan.kept[0][place]}"
+    return f"at->dropped + {plan.dropped[0][place]}"
+
+
+def _call(
+    plan: ModulePlan, number: int, part: str, is_passed: Callable[[Place], bool], shared: str
+) -> Iterator[str]:
+    kernel = plan.kernels[number]
+    tensors = (_address(plan, p) if is_passed(p) else "0" for p in plan.tensors[number])
+    yield f"{kernel.symbol}_{part}((void *[]){{{', '.join(tensors)}}}, {shared}, team);"
+    if kernel.counter_bytes:
+        yield f"team.counters += {kernel.counter_bytes};"
+
+
+def _preparing(plan: ModulePlan) -> Iterator[str]:
+    def is_constant(place: Place) -> bool:
+        return place in plan.kept[0] or place in plan.dropped[0]
+
+    for number, kernel in enumerate(plan.kernels):
+        if kernel.prepared and not plan.is_packed:
+            yield from _call(plan, number, "prepare", is_constant, "0")
+
+
+def _running(plan: ModulePlan) -> Iterator[str]:
+    def is_there(place: Place) -> bool:
+        return place in plan.kept[0] or (isinstance(place, Slot) and place.role != Role.CONSTANT)
+
+    for number in range(len(plan.kernels)):
+        shared = f"at->shared + {plan.workspace[0][Scratch(number)]}"
+        yield from _call(plan, number, "run", is_there, shared)
+        # The end of the parallel region waits for the last kernel.
+        condition = "if (at->times) " * (number == len(plan.kernels) - 1)
+        yield f"{condition}tt_finish(at, team, {number});"
 
 
 def print_header(
     prefix: str, inputs: Sequence[TensorInfo], outputs: Sequence[TensorInfo], threads: int
 ) -> str:
     def table(array: str, tensors: Sequence[TensorInfo]) -> list[str]:
-        # A tensor's name is an identifier; quoting it as JSON keeps the header ASCII.
         return [
-            f" *   {array}[{position}]  {json.dumps(t.name)}  {t.dtype}{list(t.shape)}"
+            f" *   {array}[{position}]  {_in_comment(t.name)}  {t.dtype}{list(t.shape)}"
             for position, t in enumerate(tensors)
         ]
 
@@ -94,6 +134,11 @@ def print_header(
         statuses="\n".join(statuses),
         threads=threads,
     )
+
+
+def _in_comment(name: str) -> str:
+    """As a JSON string in ASCII, without the characters that end a comment or start a trigraph."""
+    return json.dumps(name).replace("*", "\\u002a").replace("?", "\\u003f")
 
 
 def _fill(template: str, prefix: str, **fields: object) -> str:

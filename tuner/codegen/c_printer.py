@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import assert_never
 
 from tuner.base.dtypes import DType
+from tuner.codegen import c_math
 from tuner.codegen.c_helpers import CType, Helpers
 from tuner.ir import loops as ir
 from tuner.ir import value as v
@@ -49,7 +50,7 @@ def print_statement(statement: ir.Stmt, helpers: Helpers) -> Iterator[str]:
                 yield from ("} else {", *inner(otherwise))
             yield "}"
         case ir.Allocate(buffer, body) if buffer.scope == ir.Scope.REGISTER:
-            array = f"_Alignas(64) {CType(buffer.dtype).name} {buffer.name}[{buffer.size}];"
+            array = f"_Alignas(64) {CType(buffer.dtype).stored} {buffer.name}[{buffer.size}];"
             yield from ("{", f"  {array}", *inner(body), "}")
         case ir.Allocate(_, body):
             # The stage receives its part of the workspace as a parameter.
@@ -122,7 +123,16 @@ def _access(
     """The helper for a vector access, and its further arguments."""
     if access.stride != 1:
         return strided, f", {access.stride}, {access.active}"
-    return (plain, "") if access.active == ctype.lanes else (f"{plain}_first", f", {access.active}")
+    return _contiguous(access.active, ctype, plain)
+
+
+def _contiguous(active: int, ctype: CType, kind: str) -> tuple[str, str]:
+    return (kind, "") if active == ctype.lanes else (f"{kind}_first", f", {active}")
+
+
+def _as_value(element: str, ctype: CType) -> str:
+    """A caller's `true` may be any byte but zero."""
+    return f"({element} != 0)" if ctype.dtype == DType.BOOL else element
 
 
 def _type_of(value: Value) -> CType:
@@ -137,7 +147,14 @@ def print_value(value: Value, helpers: Helpers) -> str:
         case v.Const(number, dtype):
             return _literal(number, dtype)
         case v.Load(tensor, subscripts):
-            return f"{tensor}[{print_index(subscripts[0])}]"
+            return _as_value(f"{tensor}[{print_index(subscripts[0])}]", ctype)
+        case v.Take(tensor, subscripts, extent=extent, stride=stride):
+            position = f"{stride}*tt_position(tt_me, {args[0]}, {extent})"
+            element = f"{tensor}[{print_index(subscripts[0])} + {position}]"
+            if ctype.lanes == 1:
+                return _as_value(element, ctype)
+            kind, extra = _contiguous(value.active, ctype, "load")
+            return f"{helpers.function(kind, ctype)}(&{element}{extra})"
         case v.Holds(index):
             return f"({print_index(index)} >= 0)"
         case v.FromIndex(index):
@@ -166,6 +183,8 @@ def print_value(value: Value, helpers: Helpers) -> str:
 def _call(value: v.Call, args: list[str], helpers: Helpers) -> str:
     ctype, first, op = _type_of(value), _type_of(value.args[0]), value.op
     is_vector = ctype.lanes > 1
+    if value.dtype.is_integer and op in c_math.INTEGER:
+        return f"{helpers.function(op, ctype)}({', '.join(args)})"
     if op in _INFIX:
         text = f"({args[0]} {_INFIX[op]} {args[1]})"
         is_mask = is_vector and op in v.COMPARISONS
@@ -203,6 +222,9 @@ def _convert(vector: str, source: str, target: str) -> str:
 def _literal(number: float, dtype: DType) -> str:
     if dtype == DType.BOOL:
         return str(int(number))
+    if dtype.is_integer:
+        # C has no literal for the least integer.
+        return f"({int(number) + 1}LL - 1)" if number < 0 else f"{int(number)}LL"
     suffix = "f" if dtype == DType.FLOAT32 else ""
     if math.isnan(number):
         return f'__builtin_nan{suffix}("")'

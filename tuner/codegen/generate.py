@@ -1,42 +1,28 @@
-"""From a task and a schedule to a module's source."""
+"""From a task and a schedule to source."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
-
-from tuner.base.abi import TensorInfo
 from tuner.base.target import Architecture
-from tuner.codegen.c_kernel import print_kernel
+from tuner.codegen.c_kernel import KernelSource, print_kernel
 from tuner.codegen.c_module import print_module
-from tuner.ir.loops import Kernel
+from tuner.codegen.module_plan import plan_module
+from tuner.ir.names import fresh_name
 from tuner.lower.pipeline import lower
-from tuner.ops.program import Tensor
-from tuner.ops.task import Task, digest
+from tuner.ops.task import Task
+from tuner.ops.task_graph import TaskGraph
 from tuner.schedule.tree import Domain
 
 
-@dataclass(frozen=True)
-class Generated:
-    kernel: Kernel
-    source: str
+def generate_kernel(
+    task: Task, tree: Domain, arch: Architecture, fixed: frozenset[str]
+) -> KernelSource:
+    """`fixed` names the inputs whose values are known before any run."""
+    symbol = f"tt_{fresh_name(task.op, ())}_{task.key[:12]}"
+    return print_kernel(lower(tree, fixed), arch, symbol)
 
 
-def generate(
+def generate_module(
     task: Task, tree: Domain, arch: Architecture, fixed: frozenset[str], prefix: str
-) -> Generated:
-    """`fixed` names the inputs that the module's weights file will hold."""
-    kernel = lower(tree, fixed)
-    pairs = zip(task.program.inputs, kernel.inputs, strict=True)
-    buffers = [buffer for tensor, buffer in pairs if tensor.name in fixed]
-    source = print_module(
-        print_kernel(kernel, arch), arch, prefix, buffers, fingerprint(task, fixed)
-    )
-    return Generated(kernel, source)
-
-
-def fingerprint(task: Task, fixed: frozenset[str]) -> str:
-    """Ties a weights file to the modules that can read it, whatever their schedules."""
-    return digest([task.key, sorted(fixed)])
-
-
-def tensor_infos(tensors: Iterable[Tensor]) -> tuple[TensorInfo, ...]:
-    return tuple(TensorInfo(tensor.label, tensor.shape, tensor.dtype.value) for tensor in tensors)
+) -> str:
+    """A module of one task that packs its constants when it is created, as candidates do."""
+    kernels = {task.key: generate_kernel(task, tree, arch, fixed)}
+    plan = plan_module(TaskGraph.of_task(task, fixed), kernels, is_packed=False)
+    return print_module(plan, arch, prefix, with_kernels=True)

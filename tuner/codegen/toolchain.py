@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import tempfile
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,8 +19,11 @@ CODE_FLAGS = (
     # These change no result but for fusing multiplies with adds; -ffast-math would.
     *("-ffp-contract=fast", "-fno-math-errno", "-fno-trapping-math"),
 )
+_SHARING_FLAGS = ("-fPIC", "-fvisibility=hidden", "-pipe")
+# In sections, so that a module whose weights are packed already loses the code that packs.
+_OBJECT_FLAGS = ("-c", "-ffunction-sections")
 # OpenMP's idle threads outlive a module, so its library must stay mapped.
-_LIBRARY_FLAGS = ("-shared", "-fPIC", "-fvisibility=hidden", "-pipe", "-Wl,-z,nodelete")
+_LIBRARY_FLAGS = ("-shared", "-Wl,-z,nodelete,--gc-sections", "-lm")
 _TIME_LIMIT_S = 120
 _MAX_MESSAGE = 2000
 
@@ -42,17 +46,36 @@ def compiler_command(arch: Architecture) -> list[str]:
     return command
 
 
-def build_library(source: str, arch: Architecture) -> bytes:
-    command = [*compiler_command(arch), *CODE_FLAGS, *_LIBRARY_FLAGS, *arch.compiler_flags]
+def compiler_identity(arch: Architecture) -> list[object]:
+    """Changes when the compiler that would be used does."""
+    command = compiler_command(arch)
+    program = os.stat(shutil.which(command[0]) or command[0])
+    return [command, program.st_size, program.st_mtime_ns, _run([*command, "--version"])]
+
+
+def build_object(source: str, arch: Architecture) -> bytes:
+    return _build(source, arch, (), "object", _OBJECT_FLAGS)
+
+
+def build_library(source: str, arch: Architecture, objects: Sequence[bytes] = ()) -> bytes:
+    return _build(source, arch, objects, "library", _LIBRARY_FLAGS)
+
+
+def _build(
+    source: str, arch: Architecture, objects: Sequence[bytes], kind: str, flags: Sequence[str]
+) -> bytes:
+    command = [*compiler_command(arch), *CODE_FLAGS, *_SHARING_FLAGS, *arch.compiler_flags]
     with tempfile.TemporaryDirectory(prefix="tuner-build-") as folder:
-        Path(folder, "module.c").write_text(source)
-        library = Path(folder, "module.so")
-        status, output = _run([*command, f"{folder}/module.c", "-o", str(library), "-lm"])
-        if status or not library.is_file():
-            outcome = f"exited with status {status}" if status else "wrote no library"
+        files = {"module.c": source.encode()} | {f"{n}.o": data for n, data in enumerate(objects)}
+        for name, data in files.items():
+            Path(folder, name).write_bytes(data)
+        result, paths = Path(folder, kind), (f"{folder}/{name}" for name in files)
+        status, output = _run([*command, *paths, "-o", str(result), *flags])
+        if status or not result.is_file():
+            outcome = f"exited with status {status}" if status else f"wrote no {kind}"
             details = output.replace(f"{folder}/", "").strip()[:_MAX_MESSAGE]
             raise BuildError(f"the C compiler, {command[0]}, {outcome}: {details or 'no message'}")
-        return library.read_bytes()
+        return result.read_bytes()
 
 
 def _run(command: list[str]) -> tuple[int, str]:

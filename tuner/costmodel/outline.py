@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass
 
-from tuner.ir.value import Call, Op, Value, walk
+from tuner.ir.value import Call, Op, Take, Value, walk
 
 _OPERATION_SLOTS = {
     **{Op.DIV: 8, Op.SQRT: 12, Op.MAX: 2, Op.MIN: 2, Op.EXP: 13, Op.LOG: 28, Op.CAST: 2},
     **{Op.ERF: 26, Op.TANH: 24, Op.GELU: 29, Op.SIGMOID: 22, Op.SILU: 22, Op.MISH: 26},
     **{Op.SIN: 400, Op.COS: 400, Op.POW: 500, Op.MOD: 400, Op.FLOOR_DIV: 400},
 }
+_TAKE_SLOTS = 5
 
 
 @dataclass(frozen=True)
@@ -37,4 +38,6 @@ class Outline:
 
 def operation_slots(value: Value) -> int:
     """About how many simple vector instructions an expression takes."""
-    return sum(_OPERATION_SLOTS.get(n.op, 1) for n in set(walk(value)) if isinstance(n, Call))
+    nodes = set(walk(value))
+    calls = sum(_OPERATION_SLOTS.get(node.op, 1) for node in nodes if isinstance(node, Call))
+    return calls + _TAKE_SLOTS * sum(isinstance(node, Take) for node in nodes)

@@ -2,19 +2,25 @@
 
 import hashlib
 import math
+from collections.abc import Sequence
 
 from tuner.base.errors import CompilerBugError, ScheduleError
 from tuner.base.trial import Outcome, Steps, Trial, TrialStatus
 from tuner.driver.workbench import Workbench, plain
+from tuner.search.budget import Standing, most_promising
 from tuner.search.space import Candidate
 from tuner.search.strategy import Knowledge, Proposals
-from tuner.store.tables import JobRow
+from tuner.store.tables import JobRow, JobTaskRow
 
 BATCH = 8
 _ATTEMPTS = 3 * BATCH
 _FINAL_SHARE = 0.06
 _FINAL_ROUND_S = (0.05, 1.0, 6.0)
 """The shortest, the usual and the longest."""
+_MODEL_ROUND_S = (1.0, 3.0, 30.0)
+_MODEL_TIMING_SHARE = 0.03
+_MODEL_BUILDING_SHARE = 0.08
+_MODEL_FINALISTS = 4
 
 
 def final_round_s(job: JobRow) -> float:
@@ -24,11 +30,37 @@ def final_round_s(job: JobRow) -> float:
     return min(max(job.time_s * _FINAL_SHARE / len(job.tasks), shortest), longest)
 
 
+def model_round_s(job: JobRow) -> float:
+    """How long a model's last round spends timing."""
+    shortest, usual, longest = _MODEL_ROUND_S
+    return min(max(job.time_s * _MODEL_TIMING_SHARE, shortest), longest) if job.time_s else usual
+
+
+def model_finalists(job: JobRow) -> int:
+    """How many of each task's trials a model's last round builds again."""
+    affordable = (job.time_s or math.inf) * _MODEL_BUILDING_SHARE / max(_column_s(job), 1e-3)
+    return max(int(min(affordable, _MODEL_FINALISTS)), 1)
+
+
+def _column_s(job: JobRow) -> float:
+    """About what building and checking one more kernel for each searched task takes."""
+    return _trial_s(job) * sum(task.trials_done > 1 for task in job.tasks)
+
+
+def _trial_s(job: JobRow) -> float:
+    done = sum(task.trials_done for task in job.tasks)
+    return max((job.elapsed_s - (job.survey_s or 0)) / max(done, 1), 1e-3)
+
+
 def _search_seconds_left(job: JobRow) -> float:
     """What the final rounds leave over. Checking their finalists takes time too."""
     if job.time_s is None:
         return math.inf
-    return job.time_s - job.elapsed_s - 1.3 * final_round_s(job) * len(job.tasks)
+    if job.default_ms:
+        reserve = 1.5 * model_round_s(job) + model_finalists(job) * _column_s(job)
+    else:
+        reserve = 1.3 * final_round_s(job) * len(job.tasks)
+    return job.time_s - job.elapsed_s - reserve
 
 
 def _trials_left(job: JobRow) -> float:
@@ -41,12 +73,24 @@ def is_spent(job: JobRow) -> bool:
 
 def next_batch_size(job: JobRow, searching: int) -> int:
     """Zero once the budget is spent. A job always has at least one trial."""
-    done = sum(task.trials_done for task in job.tasks)
-    if done == 0:
+    if not any(task.trials_done for task in job.tasks):
         return 1
-    affordable = _search_seconds_left(job) / max(job.elapsed_s / done, 1e-3)
-    left = min(affordable, _trials_left(job))
-    return 0 if left < 1 else math.ceil(min(left / searching, BATCH))
+    left = min(_search_seconds_left(job) / _trial_s(job), _trials_left(job))
+    sharers = 1 if job.default_ms else searching
+    return 0 if left < 1 else math.ceil(min(left / sharers, BATCH))
+
+
+def next_task(job: JobRow, searching: Sequence[JobTaskRow]) -> JobTaskRow:
+    """Named operators take turns. In a model, the whole's time decides."""
+    if not job.default_ms:
+        return min(searching, key=lambda task: task.trials_done)
+    return searching[most_promising(list(map(_standing, searching)))]
+
+
+def _standing(task: JobTaskRow) -> Standing:
+    assert task.default_ms
+    best_ms = task.default_ms * (task.best_relative or 1)
+    return Standing(task.count, task.flops, task.default_ms, best_ms, task.trials_done)
 
 
 def default_trial(bench: Workbench) -> Trial:

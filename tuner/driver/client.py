@@ -4,7 +4,7 @@ import secrets
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 import httpx
@@ -16,6 +16,10 @@ from tuner.driver.request import JobRequest
 from tuner.store.log import Entry, Warn, merge_into_log, parse_log
 from tuner.store.record import Record
 
+if TYPE_CHECKING:
+    from tuner.driver.models import Model
+
+_IMPORT_S = 600
 _POLL_S = 0.5
 _PATIENCE_S = 60
 """How long a job is waited for while its server is away."""
@@ -48,7 +52,13 @@ class Client:
 
     def submit(self, request: JobRequest) -> Job:
         body, key = request.model_dump(exclude_none=True), secrets.token_hex(16)
-        return self._job("POST", "/v1/jobs", json=body, headers={"Idempotency-Key": key})
+        headers = {"Idempotency-Key": key}
+        return self._job("POST", "/v1/jobs", json=body, headers=headers, timeout=_IMPORT_S)
+
+    def upload(self, model: "Model") -> str:
+        """Returns the model's id."""
+        stored = self._json("POST", "/v1/models", content=model.as_one_file(), timeout=_IMPORT_S)
+        return str(stored["id"])
 
     def job(self, job_id: str) -> Job:
         return self._job("GET", _job_path(job_id))

@@ -1,6 +1,5 @@
-"""`tuner.compile`: applies records to a workload, checks the kernel and writes its folder."""
+"""`tuner.compile`: applies records to a workload, checks its kernels and writes its folder."""
 
-import hashlib
 import os
 import shutil
 import tempfile
@@ -10,45 +9,41 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
-
-from numpy.typing import NDArray
 
 from tuner.base.errors import InputError, TunerError
-from tuner.base.files import PathLike, as_path, checksum
+from tuner.base.files import PathLike, as_path
 from tuner.base.target import Target
 from tuner.base.trial import TrialStatus
-from tuner.base.version import VERSION
-from tuner.codegen.c_module import check_prefix, print_header
-from tuner.codegen.generate import fingerprint, tensor_infos
-from tuner.codegen.toolchain import compiler_command
+from tuner.codegen.c_module import check_prefix
 from tuner.driver import lookup
+from tuner.driver.compiled_folder import write_folder
+from tuner.driver.kernel_builds import BuiltKernel, Order, build_kernels
 from tuner.driver.lookup import Choice
-from tuner.driver.request import Workload, read_workload
 from tuner.driver.workbench import Workbench
-from tuner.measure.device import CandidateError, LocalDevice
+from tuner.driver.workloads import (
+    Compilable,
+    Constants,
+    InputShapes,
+    Workload,
+    read_compilable,
+)
 from tuner.measure.host_lock import HostLock
-from tuner.ops.task import Task
-from tuner.ops.workload import operator_task
-from tuner.runtime import arrays
-from tuner.runtime.library import write_weights
-from tuner.runtime.manifest import MANIFEST_FILE, RECORDS_FILE, WEIGHTS_FILE, KernelInfo, Manifest
+from tuner.ops.task_graph import TaskGraph
 from tuner.runtime.module import Module, thread_count
-from tuner.runtime.npz import read_npz
-from tuner.store.log import Entry, Warn, format_log, read_log
+from tuner.store.log import Entry, Warn, read_log
 
-Constants = Mapping[str, Any] | PathLike
+_NAMES_SHOWN = 3
 
 
 @dataclass(frozen=True)
 class Build:
-    """A task, with all that decides which schedule it gets."""
+    """A graph, with all that decides which schedules it gets."""
 
-    bench: Workbench
+    graph: TaskGraph
     target: Target
     threads: int
-    prefix: str
-    choices: Iterator[Choice]
+    choices: Mapping[str, Iterator[Choice]]
+    """By the tasks' keys, best first."""
 
 
 def compile(
@@ -60,22 +55,25 @@ def compile(
     threads: int | None = None,
     strict: bool = False,
     constants: Constants | None = None,
+    input_shapes: InputShapes | None = None,
     name: str | None = None,
 ) -> Module:
     """Compiles a workload with the records in `log` and on `server`, and no others.
 
-    `constants` fixes inputs now, so that they are packed once. With `strict`, a kernel that has
-    no record of its own is an error.
+    `constants` fixes inputs now, so that they are folded and packed. `input_shapes` binds a
+    model's symbolic sizes. With `strict`, a kernel that has no record of its own is an error.
     """
-    task = operator_task(read_workload(workload))
-    values = _constant_values(task, {} if constants is None else constants)
+    if name is not None:
+        check_prefix(name)
     entries = gather_entries(log, server, warnings.warn)
-    build = plan_build(task, entries, frozenset(values), target, threads, name, warnings.warn)
-    compiler_command(build.target.arch)
-    choice, binary = _first_that_works(build, strict)
+    source = read_compilable(workload, input_shapes, constants)
+    build = plan_build(source, entries, target, threads, warnings.warn)
     folder = Path(tempfile.mkdtemp(prefix="tuner-module-"))
     try:
-        _write_folder(folder, build, choice, binary, values)
+        with HostLock().working():
+            chosen = first_that_work(build, strict)
+            settings = build.target, build.threads, name or source.name
+            write_folder(folder, build.graph, source.constants, chosen, *settings)
         module = Module(folder, threads)
     except BaseException:
         shutil.rmtree(folder, ignore_errors=True)
@@ -98,87 +96,47 @@ def gather_entries(
 
 
 def plan_build(
-    task: Task,
+    source: Compilable,
     entries: Sequence[Entry],
-    fixed: frozenset[str],
     target_name: str | None,
     threads: int | None,
-    name: str | None,
     warn: Warn,
 ) -> Build:
-    prefix = task.op if name is None else name
-    check_prefix(prefix)
-    target = lookup.resolve_target(target_name, entries, warn)
-    with_fixed = task.with_constants(fixed)
-    keys = list(dict.fromkeys([with_fixed.key, task.key]))
+    graph, target = source.graph, lookup.resolve_target(target_name, entries, warn)
     if threads is None:
-        threads = lookup.resolve_threads(keys, target, entries)
-    threads = thread_count(threads)
-    bench = Workbench(with_fixed, target.arch, threads, fixed, prefix)
-    return Build(
-        bench, target, threads, prefix, lookup.choices(bench, keys, target, threads, entries, warn)
-    )
+        threads = lookup.resolve_threads([*graph.distinct, *source.other_keys], target, entries)
+    threads, choices = thread_count(threads), {}
+    for key, call in graph.distinct.items():
+        bench = Workbench(call.task, target.arch, threads, call.fixed)
+        choices[key] = lookup.choices(bench, [key, *source.other_keys], target, entries, warn)
+    return Build(graph, target, threads, choices)
 
 
-def _constant_values(task: Task, constants: Constants) -> dict[str, NDArray[Any]]:
-    """By canonical name, in the order of the inputs."""
-    infos = {info.name: info for info in tensor_infos(task.program.inputs)}
-    if isinstance(constants, str | os.PathLike):
-        constants = read_npz(Path(constants), infos, "constant")
-    arrays.check_names("constant", constants, infos, required=False)
-    given = (tensor for tensor in task.program.inputs if tensor.label in constants)
-    return {t.name: arrays.readable(constants[t.label], infos[t.label]) for t in given}
-
-
-def _first_that_works(build: Build, strict: bool) -> tuple[Choice, bytes]:
+def first_that_work(build: Build, strict: bool) -> dict[str, tuple[Choice, BuiltKernel]]:
     """Where this machine can run a kernel, it is used only after its results are checked."""
-    bench = build.bench
-    with closing(LocalDevice()) as device, HostLock().working():
-        for choice in build.choices:
-            if strict and choice.status != "tuned":
-                raise InputError(
-                    f"strict: {bench.task.label} is not tuned ({choice.status}: {choice.reason})"
-                )
-            try:
-                [binary] = bench.build([choice.steps])
-                if isinstance(binary, CandidateError):
-                    raise binary
-                if not bench.arch.missing_features():
-                    device.check(bench.problem, [binary], bench.first_run_limit_s)
-                return choice, binary
-            except CandidateError as error:
-                if choice.entry is None or error.status == TrialStatus.COMPILE_ERROR:
-                    raise TunerError(f"{bench.task.label}: {error}") from None
-                warnings.warn(f"{choice.entry.origin} is skipped: {error}", stacklevel=3)
-    raise AssertionError("the default is always the last choice")
+    calls, chosen = build.graph.distinct, dict[str, tuple[Choice, BuiltKernel]]()
+    while pending := {key: next(build.choices[key]) for key in calls if key not in chosen}:
+        if strict:
+            _check_tuned([(calls[key].task.label, choice) for key, choice in pending.items()])
+        orders = [Order(calls[key], [choice.steps]) for key, choice in pending.items()]
+        results = build_kernels(orders, build.target.arch, build.threads)
+        for (key, choice), [built] in zip(pending.items(), results, strict=True):
+            if isinstance(built, BuiltKernel):
+                chosen[key] = choice, built
+            elif choice.entry is None or built.status == TrialStatus.COMPILE_ERROR:
+                raise TunerError(f"{calls[key].task.label}: {built}")
+            else:
+                warnings.warn(f"{choice.entry.origin} is skipped: {built}", stacklevel=3)
+    return chosen
 
 
-def _write_folder(
-    folder: Path, build: Build, choice: Choice, binary: bytes, values: Mapping[str, NDArray[Any]]
-) -> None:
-    bench, arch, program = build.bench, build.target.arch, build.bench.task.program
-    with (folder / WEIGHTS_FILE).open("wb") as file:
-        write_weights(file, fingerprint(bench.task, bench.fixed), values.values())
-    manifest = Manifest(
-        version=VERSION,
-        name=build.prefix,
-        target=build.target.name,
-        threads=build.threads,
-        machine=arch.machine,
-        cpu_features=tuple(sorted(arch.features)),
-        inputs=tensor_infos(t for t in program.inputs if t.name not in values),
-        outputs=tensor_infos(map(program.statement, program.outputs)),
-        constants=tensor_infos(t for t in program.inputs if t.name in values),
-        kernels=(KernelInfo(bench.task.label, choice.status, choice.reason),),
-        library_sha256=hashlib.sha256(binary).hexdigest(),
-        weights_sha256=checksum(folder / WEIGHTS_FILE),
-    )
-    header = print_header(build.prefix, manifest.inputs, manifest.outputs, build.threads)
-    (folder / manifest.library_file).write_bytes(binary)
-    (folder / f"{build.prefix}.h").write_text(header)
-    (folder / f"{build.prefix}.c").write_text(bench.source(choice.steps))
-    (folder / RECORDS_FILE).write_text(format_log([choice.entry.record] if choice.entry else []))
-    (folder / MANIFEST_FILE).write_text(manifest.to_json() + "\n")
+def _check_tuned(choices: Sequence[tuple[str, Choice]]) -> None:
+    faults = [
+        f"{n} is not tuned ({c.status}: {c.reason})" for n, c in choices if c.status != "tuned"
+    ]
+    if faults:
+        more = [f"nor are {len(faults) - _NAMES_SHOWN} more"] * (len(faults) > _NAMES_SHOWN)
+        raise InputError(f"strict: {'; '.join(faults[:_NAMES_SHOWN] + more)}")
 
 
 def _remove_if_creator(folder: Path, creator: int) -> None:

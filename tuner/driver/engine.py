@@ -5,32 +5,32 @@ A command calls `search` and `measure` in turn; the service sends each through C
 
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
 from tuner.base.job import JobState
 from tuner.base.target import measurable_target
 from tuner.base.trial import Outcome, TrialStatus
 from tuner.driver import batches
-from tuner.driver.final_round import build_entrants, run_final_round
-from tuner.driver.submission import make_record
+from tuner.driver.final_round import build_entrants, conclude, run_final_round
+from tuner.driver.model_rounds import ModelRounds, default_failure
+from tuner.driver.request import is_model
+from tuner.driver.submission import job_tasks
 from tuner.driver.workbench import Workbench
 from tuner.measure.device import CandidateError, LocalDevice
 from tuner.measure.host_lock import HostLock
-from tuner.ops.workload import workload_tasks
 from tuner.search.strategy import Knowledge
-from tuner.search.verdict import ratio, spread
+from tuner.search.verdict import ratio
 from tuner.store import jobs, records, trials
 from tuner.store.database import Database
 from tuner.store.jobs import Phase
-from tuner.store.record import schedule_id
 from tuner.store.tables import JobRow, JobTaskRow, TrialRow
 
-_CACHED_WORKBENCHES = 32
+_CACHED_WORKBENCHES = 64
 _HINTS = 3
 _TRIAL_ROUNDS = 7
 _TRIAL_S = 0.08
 _GIVE_UP_FACTOR = 3
-_REMEMBERED_LOSERS = 16
 
 
 class Engine:
@@ -54,10 +54,10 @@ class Engine:
             jobs.set_state(self._db, job_id, JobState.FAILED if error else JobState.DONE, error)
             return False
         searching = [task for task in job.tasks if task.phase == Phase.SEARCHING]
-        if searching and not trials.pending(self._db, job):
+        if searching and not _needs_survey(job) and not trials.pending(self._db, job):
             if count := batches.next_batch_size(job, len(searching)):
                 with self._host.working():
-                    self._propose(job, min(searching, key=lambda task: task.trials_done), count)
+                    self._propose(job, batches.next_task(job, searching), count)
             else:
                 for task in searching:
                     self._stop_searching(task)
@@ -70,31 +70,42 @@ class Engine:
         if not JobState(job.state).is_active:
             return False
         pending = trials.pending(self._db, job)
-        finalists = (task for task in job.tasks if task.phase == Phase.FINAL_ROUND)
-        waiting = (task for task in job.tasks if pending and task.id == pending[0].job_task_id)
-        if task := next(waiting, None) or next(finalists, None):
-            try:
-                if pending:
-                    self._run_trials(job, task, [t for t in pending if t.job_task_id == task.id])
-                else:
-                    self._run_final_round(job, task)
-            except CandidateError as error:
-                trials.drop_pending(self._db, task.id)
-                message = f"the default schedule failed ({error.status}): {error}"
-                jobs.update_task(self._db, task, phase=Phase.ENDED, error=message)
+        phases = {task.phase for task in job.tasks}
+        if _needs_survey(job):
+            self._model_rounds(job).survey()
+            jobs.update(self._db, job.id, survey_s=self._charge(job).elapsed_s)
+        elif pending:
+            task = next(task for task in job.tasks if task.id == pending[0].job_task_id)
+            with self._ending_on_failure(task):
+                self._run_trials(job, task, [t for t in pending if t.job_task_id == task.id])
+        elif job.default_ms:
+            if Phase.FINAL_ROUND in phases and Phase.SEARCHING not in phases:
+                self._model_rounds(job).finish()
+        elif Phase.FINAL_ROUND in phases:
+            task = next(task for task in job.tasks if task.phase == Phase.FINAL_ROUND)
+            with self._ending_on_failure(task):
+                self._run_final_round(job, task)
         self._charge(job)
         return True
 
+    @contextmanager
+    def _ending_on_failure(self, task: JobTaskRow) -> Iterator[None]:
+        try:
+            yield
+        except CandidateError as error:
+            trials.drop_pending(self._db, task.id)
+            jobs.update_task(self._db, task, phase=Phase.ENDED, error=default_failure(error))
+
     def _propose(self, job: JobRow, task: JobTaskRow, count: int) -> None:
         db, bench = self._db, self._bench(job, task)
-        if task.default_ms is None:
+        if task.default_ms is None or not task.trials_done:
             default = batches.default_trial(bench)
             trials.add(db, task, [default])
             if default.outcome.message:
                 jobs.update_task(db, task, phase=Phase.ENDED, error=default.outcome.message)
             return
         relatives = records.of_family(db, task.family, job.target)
-        relatives.sort(key=lambda record: record.decoded_task().distance(bench.task))
+        relatives.sort(key=lambda record: record.decoded_task.distance(bench.task))
         knowledge = Knowledge(
             trials.of_same_task(db, job, task),
             trials.of_other_tasks(db, job, task),
@@ -170,32 +181,15 @@ class Engine:
         with self._host.timing():
             limit_s = _run_limit_s(bench, task)
             result = run_final_round(self._device, bench, entrants, standing, seconds, limit_s)
-        winner, record = result.winner, standing
-        if record is None or record.schedule_id != schedule_id(winner.steps):
-            # The other finalists too: an interrupted run may have logged one as its best.
-            losers = [standing.schedule_id, *standing.outran] if standing else []
-            losers += [schedule_id(entrant.steps) for entrant in entrants]
-            outran = [x for x in dict.fromkeys(losers) if x != schedule_id(winner.steps)]
-            schedule, outran = (winner.decisions, winner.steps), outran[:_REMEMBERED_LOSERS]
-            record = make_record(
-                job, bench.task, schedule, result.samples_ms, result.default_ms, outran
-            )
-            records.offer(db, [record])
-        jobs.update_task(
-            db,
-            task,
-            phase=Phase.ENDED,
-            record=record.model_dump(),
-            default_ms=result.default_ms,
-            best_relative=result.relative,
-            spread=spread(result.samples_ms),
-        )
+        conclude(db, job, task, bench.task, standing, result)
+
+    def _model_rounds(self, job: JobRow) -> ModelRounds:
+        return ModelRounds(self._db, job, jobs.graph(self._db, job.id), self._device, self._host)
 
     def _bench(self, job: JobRow, task: JobTaskRow) -> Workbench:
         if task.id not in self._benches:
-            own, arch = workload_tasks(job.workload)[task.name], measurable_target(job.target).arch
-            constants = own.program.constant_inputs
-            self._benches[task.id] = Workbench(own, arch, job.threads, constants, "candidate")
+            own, arch = job_tasks(self._db, job)[task.task_key], measurable_target(job.target).arch
+            self._benches[task.id] = Workbench(own, arch, job.threads, own.program.constant_inputs)
             if len(self._benches) > _CACHED_WORKBENCHES:
                 self._benches.popitem(last=False)
         self._benches.move_to_end(task.id)
@@ -212,6 +206,10 @@ class Engine:
         self._charged_until = now
         self._on_progress(job := jobs.load(self._db, job.id))
         return job
+
+
+def _needs_survey(job: JobRow) -> bool:
+    return is_model(job.workload) and job.survey_s is None
 
 
 def _run_limit_s(bench: Workbench, task: JobTaskRow) -> float:

@@ -3,34 +3,47 @@
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from tuner.base.trial import Decisions, Steps, Trial, ranked
+from tuner.driver.submission import make_record
 from tuner.driver.workbench import Workbench
 from tuner.measure.device import CandidateError, LocalDevice
-from tuner.search.verdict import Samples, ratio, winner
+from tuner.ops.task import Task
+from tuner.search.verdict import Samples, ratio, spread, winner
+from tuner.store import jobs, records
+from tuner.store.database import Database
+from tuner.store.jobs import Phase
 from tuner.store.record import Record, schedule_id
+from tuner.store.tables import JobRow, JobTaskRow
 
 _FINALISTS = 8
 _SURVIVORS = 3
 _FEWEST_ROUNDS = 3
 _MOST_ROUNDS = 101
+_REMEMBERED_LOSERS = 16
 _LOADED_BYTES = 256 << 20
 """Each loaded finalist holds its own packed constants and workspace."""
 
 
-@dataclass(frozen=True)
-class Entrant:
+class Schedule(NamedTuple):
     decisions: Decisions
     steps: Steps
+
+
+@dataclass(frozen=True)
+class Entrant:
+    schedule: Schedule
     binary: bytes
 
 
 @dataclass(frozen=True)
 class Result:
-    winner: Entrant
+    winner: Schedule
+    field: Sequence[Schedule]
     samples_ms: Samples
-    default_ms: float
     relative: float
+    """The winner's time as a multiple of the default's."""
 
 
 def build_entrants(
@@ -47,7 +60,11 @@ def build_entrants(
     if isinstance(binaries[0], CandidateError):
         raise binaries[0]
     pairs = zip(unique, binaries, strict=True)
-    return [Entrant(*schedule, binary) for schedule, binary in pairs if isinstance(binary, bytes)]
+    return [
+        Entrant(Schedule(*schedule), binary)
+        for schedule, binary in pairs
+        if isinstance(binary, bytes)
+    ]
 
 
 def run_final_round(
@@ -71,7 +88,9 @@ def run_final_round(
         except CandidateError:
             continue  # An imported record, or a kernel that is wrong only now and then.
         field.append(entrant)
-    holders = [e for e in field if standing and schedule_id(e.steps) == standing.schedule_id]
+    holders = [
+        e for e in field if standing and schedule_id(e.schedule.steps) == standing.schedule_id
+    ]
     favoured = [*holders, field[0]]
     if len(field) > _SURVIVORS + 1:
         heat = time(field, 0.5)
@@ -79,5 +98,30 @@ def run_final_round(
         field = [e for at, e in enumerate(field) if e in favoured or at in order[:_SURVIVORS]]
     samples = time(field, 0.5)
     best = winner(samples, [field.index(entrant) for entrant in favoured])
-    relative = ratio(samples[best], samples[0])
-    return Result(field[best], samples[best], statistics.median(samples[best]) / relative, relative)
+    schedules = [entrant.schedule for entrant in entrants]
+    return Result(field[best].schedule, schedules, samples[best], ratio(samples[best], samples[0]))
+
+
+def conclude(
+    db: Database, job: JobRow, row: JobTaskRow, task: Task, standing: Record | None, result: Result
+) -> None:
+    """Stores a final round's winner, and ends its task."""
+    won, record = schedule_id(result.winner.steps), standing
+    default_ms = statistics.median(result.samples_ms) / result.relative
+    if record is None or record.schedule_id != won:
+        # The other finalists too: an interrupted run may have logged one as its best.
+        losers = [standing.schedule_id, *standing.outran] if standing else []
+        losers += [schedule_id(schedule.steps) for schedule in result.field]
+        outran = [loser for loser in dict.fromkeys(losers) if loser != won][:_REMEMBERED_LOSERS]
+        kept = result.samples_ms[-_MOST_ROUNDS:]
+        record = make_record(job, task, result.winner, kept, default_ms, outran)
+        records.offer(db, [record])
+    jobs.update_task(
+        db,
+        row,
+        phase=Phase.ENDED,
+        record=record.model_dump(),
+        default_ms=default_ms,
+        best_relative=result.relative,
+        spread=spread(result.samples_ms),
+    )

@@ -10,14 +10,20 @@ from tuner.base.settings import Settings
 from tuner.driver.engine import Engine
 from tuner.driver.request import JobRequest
 from tuner.driver.submission import job_records, new_job
+from tuner.ops.task_graph import TaskGraph
 from tuner.store import jobs
 from tuner.store.database import Database
 from tuner.store.log import merge_into_log
 from tuner.store.tables import JobRow
 
 
-def tune_locally(request: JobRequest, log: Path | None, on_progress: Callable[[Job], None]) -> Job:
-    fresh, settings = new_job(request, is_local=True), Settings()
+def tune_locally(
+    request: JobRequest,
+    graph: TaskGraph | None,
+    log: Path | None,
+    on_progress: Callable[[Job], None],
+) -> Job:
+    fresh, settings = new_job(request, is_local=True, graph=graph), Settings()
     with (
         closing(Database(settings)) as db,
         _own_job(db, settings, fresh) as job_id,

@@ -8,7 +8,7 @@ from tuner.base import host
 from tuner.base.errors import InputError, ScheduleError
 from tuner.base.target import Target, host_target, parse_target
 from tuner.base.trial import Steps
-from tuner.driver.workbench import Workbench
+from tuner.driver.workbench import Workbench, plain
 from tuner.ops.task import Task
 from tuner.store.log import Entry, Warn
 
@@ -19,7 +19,8 @@ _SIMILAR_TRIED = 3
 class Choice:
     status: Literal["tuned", "similar", "default"]
     reason: str
-    steps: Steps
+    steps: Steps | None
+    """None for the default, which is worked out where it is built."""
     entry: Entry | None = None
 
 
@@ -54,28 +55,29 @@ def choices(
     bench: Workbench,
     keys: Sequence[str],
     target: Target,
-    threads: int,
     entries: Sequence[Entry],
     warn: Warn,
 ) -> Iterator[Choice]:
     """Best first, whatever the entries' order. `keys` are the task's, the closest match first."""
-    task = bench.task
+    task, threads = bench.task, bench.threads
     ours = sorted(
         (entry for entry in entries if entry.record.target == target.name),
         key=lambda entry: (entry.record.ms, entry.record.schedule_id),
     )
-    exact = [e for k in keys for e in ours if e.record.key == (k, target.name, threads)]
+    exact = [
+        e for k in dict.fromkeys(keys) for e in ours if e.record.key == (k, target.name, threads)
+    ]
     for entry in exact:
         yield Choice(
             "tuned", f"{entry.origin}: {entry.record.ms:.4g} ms", entry.record.steps, entry
         )
 
-    others = [(entry, entry.record.decoded_task()) for entry in ours if entry not in exact]
+    others = [(entry, entry.record.decoded_task) for entry in ours if entry not in exact]
     relatives = [(entry, theirs) for entry, theirs in others if theirs.family == task.family]
     relatives.sort(key=lambda pair: _unlikeness(task, threads, *pair))
     for entry, theirs in relatives[:_SIMILAR_TRIED]:
         try:
-            steps = bench.space.trace(bench.space.candidate(entry.record.decisions)).steps
+            steps = plain(bench.space.trace(bench.space.candidate(entry.record.decisions)).steps)
         except ScheduleError as error:
             warn(f"{entry.origin} is skipped: {error}")
             continue
@@ -92,7 +94,7 @@ def choices(
         reason = (
             "no record is for it or a similar task" if entries else "there are no records to apply"
         )
-    yield Choice("default", reason, bench.default_steps)
+    yield Choice("default", reason, None)
 
 
 def _unlikeness(task: Task, threads: int, entry: Entry, theirs: Task) -> tuple[float, bool, int]:

@@ -6,11 +6,12 @@ from tuner.base.target import measurable_target
 from tuner.base.trial import Decisions, Steps
 from tuner.base.version import VERSION
 from tuner.codegen.toolchain import compiler_command
-from tuner.driver.request import JobRequest
+from tuner.driver.request import JobRequest, is_model
 from tuner.ops.task import Task, digest
+from tuner.ops.task_graph import TaskGraph, encode_graph
 from tuner.ops.workload import workload_tasks
 from tuner.search.verdict import Samples
-from tuner.store import records, trials
+from tuner.store import jobs, records, trials
 from tuner.store.database import Database
 from tuner.store.jobs import Phase
 from tuner.store.record import LOG_FORMAT, Record
@@ -19,17 +20,31 @@ from tuner.store.tables import JobRow, JobTaskRow
 _NAMES_SHOWN = 3
 
 
-def new_job(request: JobRequest, is_local: bool, idempotency_key: str | None = None) -> JobRow:
-    """Checks all that can be checked before work starts. Equal tasks are tuned once."""
-    tasks = workload_tasks(request.workload)
+def new_job(
+    request: JobRequest,
+    is_local: bool,
+    idempotency_key: str | None = None,
+    graph: TaskGraph | None = None,
+) -> JobRow:
+    """Checks all that can be checked before work starts. Equal tasks are tuned once.
+
+    `graph` is the workload's, if that is a model.
+    """
+    if graph:
+        tasks = [(call.task.label, call.task) for call in graph.calls]
+        name = f"model {request.workload['model']:.12}"
+    else:
+        tasks = list(workload_tasks(request.workload).items())
+        more = f" and {len(tasks) - _NAMES_SHOWN} more" if len(tasks) > _NAMES_SHOWN else ""
+        name = ", ".join(name for name, _ in tasks[:_NAMES_SHOWN]) + more
     if request.device is not None:
         raise InputError("device: no devices are registered; leave it out to tune on this machine")
     target = measurable_target(request.target or "cpu")
     compiler_command(target.arch)
     rows: dict[str, JobTaskRow] = {}
-    for name, task in tasks.items():
+    for label, task in tasks:
         facts = {"task_key": task.key, "family": task.family, "flops": task.flops}
-        rows.setdefault(task.key, JobTaskRow(name=name, count=0, phase=Phase.SEARCHING, **facts))
+        rows.setdefault(task.key, JobTaskRow(name=label, count=0, phase=Phase.SEARCHING, **facts))
         rows[task.key].count += 1
     settings = {
         "target": target.name,
@@ -38,16 +53,24 @@ def new_job(request: JobRequest, is_local: bool, idempotency_key: str | None = N
         "trials": request.trials,
         "time_s": request.effective_time_s,
     }
-    more = f" and {len(tasks) - _NAMES_SHOWN} more" if len(tasks) > _NAMES_SHOWN else ""
+    encoded = graph and encode_graph(graph)
     return JobRow(
-        name=request.name or ", ".join(list(tasks)[:_NAMES_SHOWN]) + more,
+        name=request.name or name,
         workload=request.workload,
-        fingerprint=digest([{name: task.key for name, task in tasks.items()}, settings]),
+        graph=encoded,
+        fingerprint=digest([encoded or {label: task.key for label, task in tasks}, settings]),
         idempotency_key=idempotency_key,
         is_local=is_local,
         tasks=list(rows.values()),
         **settings,
     )
+
+
+def job_tasks(db: Database, job: JobRow) -> dict[str, Task]:
+    """By their keys."""
+    if is_model(job.workload):
+        return {key: call.task for key, call in jobs.graph(db, job.id).distinct.items()}
+    return {task.key: task for task in reversed(workload_tasks(job.workload).values())}
 
 
 def make_record(
@@ -83,7 +106,9 @@ def job_records(db: Database, job: JobRow) -> list[Record]:
         if record := records.of_job_task(db, row.id):
             found.append(record)
         elif trial := trials.fastest(db, row.id):
-            tasks = tasks or workload_tasks(job.workload)
+            tasks = tasks or job_tasks(db, job)
             schedule, samples = (trial.decisions, trial.steps), trial.outcome.samples_ms
-            found.append(make_record(job, tasks[row.name], schedule, samples, row.default_ms, []))
+            found.append(
+                make_record(job, tasks[row.task_key], schedule, samples, row.default_ms, [])
+            )
     return found

@@ -1,17 +1,24 @@
 """`tuner.tune`, and what the command shares with it."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import closing
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tuner.base.errors import InputError, TunerError
 from tuner.base.fields import validate
 from tuner.base.files import PathLike, as_path
 from tuner.base.job import Job, JobState
 from tuner.base.settings import Settings
-from tuner.driver.request import JobRequest, Workload, read_workload
+from tuner.driver.request import JobRequest
+from tuner.driver.workloads import Constants, InputShapes, Operators, Workload, read_tunable
+from tuner.ops.task_graph import TaskGraph
 from tuner.store.log import Warn, check_mergeable
+
+if TYPE_CHECKING:
+    from tuner.driver.models import Model
 
 
 def tune(
@@ -24,28 +31,38 @@ def tune(
     seed: int = 0,
     log: PathLike | None = None,
     server: str | None = None,
+    input_shapes: InputShapes | None = None,
+    constants: Constants | None = None,
 ) -> Job:
     """Tunes until `trials` or `time_s` is reached (60 s with neither), and returns the job.
 
-    The best schedules are merged into `log`. Raises `TunerError` if the job fails.
+    The best schedules are merged into `log`. `input_shapes` and `constants` are for models, and
+    should be what `compile` will get. Raises `TunerError` if the job fails.
     """
     options = {"target": target, "trials": trials, "time_s": time_s, "threads": threads}
-    request = validate(JobRequest, {"workload": read_workload(workload), "seed": seed, **options})
     job = run_job(
-        request, None if log is None else as_path(log, "log"), server, lambda _: None, warnings.warn
+        partial(read_tunable, workload, input_shapes, constants),
+        {"seed": seed, **options},
+        None if log is None else as_path(log, "log"),
+        server,
+        lambda _: None,
+        warnings.warn,
     )
     check_succeeded(job)
     return job
 
 
 def run_job(
-    request: JobRequest,
+    read: Callable[[], "Operators | Model"],
+    options: Mapping[str, object],
     log: Path | None,
     server: str | None,
     on_progress: Callable[[Job], None],
     warn: Warn,
     detach: bool = False,
 ) -> Job:
+    """The workload is read last, since a model takes a while, and its weights are not kept."""
+    request = validate(JobRequest, {"workload": {}, **options})
     server = server or Settings().server
     if detach and not server:
         raise InputError("--detach needs a service to leave the job with; give --server")
@@ -56,12 +73,30 @@ def run_job(
     if not server:
         from tuner.driver.local import tune_locally
 
-        return tune_locally(request, log, on_progress)
+        return tune_locally(*_for_this_machine(read(), request, warn), log, on_progress)
     from tuner.driver.client import Client
 
     with closing(Client(server)) as client:
-        job = client.submit(request)
+        job = client.submit(_completed(request, read(), client.upload, warn))
         return job if detach else client.wait(job, log, on_progress, warn)
+
+
+def _for_this_machine(
+    source: "Operators | Model", request: JobRequest, warn: Warn
+) -> tuple[JobRequest, TaskGraph | None]:
+    graph = None if isinstance(source, Operators) else source.extract()[0]
+    return _completed(request, source, lambda model: model.name, warn), graph
+
+
+def _completed(
+    request: JobRequest, source: "Operators | Model", identify: Callable[["Model"], str], warn: Warn
+) -> JobRequest:
+    if isinstance(source, Operators):
+        if source.skipped:
+            warn(source.skipped)
+        return request.model_copy(update={"workload": source.spec})
+    workload = {"model": identify(source), "input_shapes": source.input_shapes}
+    return request.model_copy(update={"workload": workload, "name": source.name})
 
 
 def check_succeeded(job: Job) -> None:

@@ -9,14 +9,19 @@ from tuner.base import host
 from tuner.base.errors import BuildError, CompilerBugError, ScheduleError
 from tuner.base.target import Architecture
 from tuner.base.trial import Steps, TrialStatus
-from tuner.codegen.generate import fingerprint, generate, tensor_infos
+from tuner.codegen.generate import generate_module
+from tuner.codegen.module_plan import unpacked_fingerprint
 from tuner.codegen.toolchain import build_library
 from tuner.measure.device import CandidateError
 from tuner.measure.problem import Launch, Problem
 from tuner.measure.reference import make_problem
 from tuner.ops.task import Task
+from tuner.ops.task_graph import TaskGraph, tensor_infos
 from tuner.schedule.trace import replay
 from tuner.search.space import Key, Space
+
+CANDIDATE_PREFIX = "k"
+BUILD_FAILURES = (ScheduleError, CompilerBugError, BuildError)
 
 _CACHED_SOURCES = 32
 _CACHED_BINARIES = 512
@@ -24,11 +29,8 @@ _SLOWEST_FLOPS = 2e7
 
 
 class Workbench:
-    def __init__(
-        self, task: Task, arch: Architecture, threads: int, fixed: frozenset[str], prefix: str
-    ) -> None:
-        self.task, self.arch, self.fixed = task, arch, fixed
-        self._threads, self._prefix = threads, prefix
+    def __init__(self, task: Task, arch: Architecture, threads: int, fixed: frozenset[str]) -> None:
+        self.task, self.arch, self.threads, self.fixed = task, arch, threads, fixed
         self._source = lru_cache(_CACHED_SOURCES)(self._generate)
         self._binaries: dict[str, bytes] = {}
         self.duplicates: set[Key] = set()
@@ -36,7 +38,7 @@ class Workbench:
 
     @cached_property
     def space(self) -> Space:
-        return Space(self.task.program, self.arch, self._threads)
+        return Space(self.task.program, self.arch, self.threads)
 
     @cached_property
     def default_steps(self) -> Steps:
@@ -45,14 +47,16 @@ class Workbench:
     @cached_property
     def problem(self) -> Problem:
         program = self.task.program
+        limits = program.index_limits({})
         launch = Launch(
             inputs=tensor_infos(program.inputs),
             outputs=tensor_infos(map(program.statement, program.outputs)),
             constants=tuple(t.label for t in program.inputs if t.name in self.fixed),
-            prefix=self._prefix,
-            fingerprint=fingerprint(self.task, self.fixed),
-            threads=self._threads,
+            prefix=CANDIDATE_PREFIX,
+            fingerprint=unpacked_fingerprint(TaskGraph.of_task(self.task, self.fixed)),
+            threads=self.threads,
             seed=0,
+            bounds={t.label: limits[t.name] for t in program.inputs if t.name in limits},
         )
         return make_problem(program, launch)
 
@@ -79,17 +83,20 @@ class Workbench:
 
     def _generate(self, steps: str) -> str:
         tree = replay(self.task.program, json.loads(steps))
-        return generate(self.task, tree, self.arch, self.fixed, self._prefix).source
+        return generate_module(self.task, tree, self.arch, self.fixed, CANDIDATE_PREFIX)
 
     def _build(self, key: str) -> bytes | CandidateError:
         try:
             binary = self._binaries.pop(key, None) or build_library(self._source(key), self.arch)
-        except (ScheduleError, CompilerBugError) as error:
-            return CandidateError(TrialStatus.INVALID, str(error))
-        except BuildError as error:
-            return CandidateError(TrialStatus.COMPILE_ERROR, str(error))
+        except BUILD_FAILURES as error:
+            return as_candidate_error(error)
         self._binaries[key] = binary
         return binary
+
+
+def as_candidate_error(error: Exception) -> CandidateError:
+    status = TrialStatus.COMPILE_ERROR if isinstance(error, BuildError) else TrialStatus.INVALID
+    return CandidateError(status, str(error))
 
 
 def plain(steps: Steps) -> Steps:

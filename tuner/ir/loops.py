@@ -136,6 +136,7 @@ NOTHING = Block()
 class Stage:
     """One outermost loop nest. All threads finish it before any reads what it wrote."""
 
+    statement: str
     writes: Buffer
     reads: tuple[Buffer, ...]
     body: Stmt

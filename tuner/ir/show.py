@@ -20,6 +20,10 @@ def show_value(value: v.Value) -> str:
             return f"{number:g}"
         case v.Load(tensor, subscripts):
             return f"{tensor}[{', '.join(map(str, subscripts))}]"
+        case v.Take(tensor, subscripts, dimension, stride=stride):
+            places = list(map(str, subscripts))
+            places[dimension] += f" + {stride}*checked({args[0]})"
+            return f"{tensor}[{', '.join(places)}{_lanes(value.active, 1) * (value.lanes > 1)}]"
         case v.Holds(index):
             return f"({index} >= 0)"
         case v.FromIndex(index, dtype):

@@ -16,6 +16,7 @@ from tuner.ir.value import (
     Const,
     Holds,
     Op,
+    Take,
     Value,
     all_of,
     children,
@@ -90,6 +91,9 @@ def simplify_value(value: Value, facts: Facts) -> Value:
                 return replace(node, args=(inner,))
             case Call(op) if op in LAZY_OPS:
                 return _simplify_lazy(node, facts)
+            case Take(_, subscripts, args=(position,)):
+                subscripts = tuple(simplify_index(index, facts) for index in subscripts)
+                return replace(node, subscripts=subscripts, args=(rewrite(position, rule),))
         if children(node):
             return None
         return map_indices(node, lambda index: simplify_index(index, facts))

@@ -2,11 +2,11 @@
 
 Arithmetic is IEEE 754, and `min` and `max` propagate NaN, as in NumPy. A schedule may
 reassociate a reduction and fuse a multiply with an add; nothing else changes a result.
+Integers wrap around. Their `div` rounds toward zero, and their `div` and `mod` by zero give zero.
 """
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from enum import StrEnum
@@ -57,7 +57,6 @@ class Op(StrEnum):
 COMPARISONS = frozenset({Op.LT, Op.LE, Op.EQ, Op.NE})
 LAZY_OPS = frozenset({Op.SELECT, Op.AND, Op.OR})
 """Their first argument decides whether the others are read at all."""
-IDENTITIES = {Op.ADD: 0.0, Op.MAX: -math.inf, Op.MIN: math.inf}
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,6 +72,27 @@ class Load:
     dtype: DType
     guarded: bool = False
     """Set by lowering where only an enclosing condition keeps the access in bounds."""
+
+
+@dataclass(frozen=True, slots=True)
+class Take:
+    """Reads an input at a position that is data: `args[0]`, along `dimension`.
+
+    A negative position counts from the end. One beyond `extent` reads the first and fails the run.
+    """
+
+    tensor: str
+    subscripts: tuple[Index, ...]
+    """Zero along `dimension`."""
+    dimension: int
+    extent: int
+    args: tuple[Value]
+    dtype: DType
+    stride: int = 1
+    """Set by lowering, like the rest: how many elements apart two positions are."""
+    guarded: bool = False
+    active: int = 1
+    lanes: int = 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -144,15 +164,23 @@ class Horizontal:
     dtype: DType
 
 
-Value = Const | Load | Holds | FromIndex | Call | Local | VectorLoad | Broadcast | Pack | Horizontal
-_PARENTS = (Call, Broadcast, Pack, Horizontal)
+Read = Load | Take
+Value = Const | Read | Holds | FromIndex | Call | Local | VectorLoad | Broadcast | Pack | Horizontal
+_PARENTS = (Call, Take, Broadcast, Pack, Horizontal)
+_VECTORS = (Call, Take, Local, VectorLoad, Broadcast, Pack)
 
 TRUE = Const(1.0, DType.BOOL)
 FALSE = Const(0.0, DType.BOOL)
 
 
 def lanes_of(value: Value) -> int:
-    return value.lanes if isinstance(value, Call | Local | VectorLoad | Broadcast | Pack) else 1
+    return value.lanes if isinstance(value, _VECTORS) else 1
+
+
+def identity(combine: Op, dtype: DType) -> Const:
+    """What a reduction starts from."""
+    least, greatest = dtype.extremes
+    return Const({Op.ADD: 0.0, Op.MAX: least, Op.MIN: greatest}[combine], dtype)
 
 
 def call(op: Op, *args: Value) -> Call:
@@ -201,6 +229,10 @@ def loads(value: Value) -> list[Load]:
     return [node for node in walk(value) if isinstance(node, Load)]
 
 
+def reads(value: Value) -> list[Read]:
+    return [node for node in walk(value) if isinstance(node, Read)]
+
+
 def rewrite(value: Value, rule: Callable[[Value], Value | None]) -> Value:
     """Replaces each outermost node for which `rule` returns one."""
     if (new := rule(value)) is not None:
@@ -210,9 +242,20 @@ def rewrite(value: Value, rule: Callable[[Value], Value | None]) -> Value:
         return Call(value.op, args, value.dtype, value.lanes)
     if isinstance(value, Pack):
         return replace(value, args=tuple(rewrite(arg, rule) for arg in value.args))
-    if isinstance(value, Broadcast | Horizontal):
+    if isinstance(value, Broadcast | Horizontal | Take):
         return replace(value, args=(rewrite(value.args[0], rule),))
     return value
+
+
+def map_reads(value: Value, change: Callable[[Read], Value]) -> Value:
+    """Replaces every read, those that give a position first."""
+
+    def rule(node: Value) -> Value | None:
+        if isinstance(node, Take):
+            return change(replace(node, args=(rewrite(node.args[0], rule),)))
+        return change(node) if isinstance(node, Load) else None
+
+    return rewrite(value, rule)
 
 
 def map_indices(value: Value, change: Callable[[Index], Index]) -> Value:
@@ -220,6 +263,9 @@ def map_indices(value: Value, change: Callable[[Index], Index]) -> Value:
         match node:
             case Load(tensor, subscripts, dtype, guarded):
                 return Load(tensor, tuple(map(change, subscripts)), dtype, guarded)
+            case Take(_, subscripts, args=(position,)):
+                moved = tuple(map(change, subscripts))
+                return replace(node, subscripts=moved, args=(rewrite(position, rule),))
             case Holds() | FromIndex():
                 return replace(node, index=change(node.index))
             case VectorLoad():
@@ -236,7 +282,7 @@ def substitute(value: Value, values: Mapping[str, Index]) -> Value:
 def indices(value: Value) -> Iterator[Index]:
     for node in walk(value):
         match node:
-            case Load():
+            case Load() | Take():
                 yield from node.subscripts
             case Holds() | FromIndex():
                 yield node.index

@@ -5,7 +5,7 @@ from tuner.ir import loops
 from tuner.ir import value as values
 from tuner.ir.index import Index
 from tuner.ir.loops import Allocate, For, Let, Parallel, Scope, Stage, Stmt, Store
-from tuner.ir.value import Call, Load, Op, VectorLoad, lanes_of
+from tuner.ir.value import Call, Op, Read, VectorLoad, lanes_of
 
 
 def verify(stage: Stage) -> None:
@@ -38,7 +38,7 @@ def _check_undeclared_buffers(stage: Stage) -> None:
     statements = list(loops.walk(stage.body))
     writable = {stage.writes.name} | {s.buffer.name for s in statements if isinstance(s, Allocate)}
     written = {s.tensor for s in statements if isinstance(s, Store)}
-    read = {n.tensor for n in loops.value_nodes(stage.body) if isinstance(n, Load | VectorLoad)}
+    read = {n.tensor for n in loops.value_nodes(stage.body) if isinstance(n, Read | VectorLoad)}
     if stray := (written | (read - {buffer.name for buffer in stage.reads})) - writable:
         raise CompilerBugError(f"stage {stage.writes.name} may not use {sorted(stray)}")
 

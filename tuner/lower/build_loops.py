@@ -9,16 +9,16 @@ from tuner.ir.index import ZERO, Index, flatten
 from tuner.ir.loops import Allocate, Buffer, For, If, Kernel, Scope, Stage, Stmt, Store, Vectorize
 from tuner.ir.names import fresh_name
 from tuner.ir.value import (
-    IDENTITIES,
-    Const,
     Holds,
     Load,
     Op,
+    Read,
+    Take,
     Value,
     all_of,
     call,
-    loads,
-    rewrite,
+    identity,
+    map_reads,
     substitute,
 )
 from tuner.ops.program import Program, Statement
@@ -44,15 +44,17 @@ class _Context:
     names: Mapping[str, str]
     storage: Mapping[str, _Storage]
 
-    def flat(self, load: Load) -> Load:
-        box = self.storage[load.tensor]
-        relative = (s - start for s, start in zip(load.subscripts, box.origin, strict=True))
+    def flat(self, read: Read) -> Read:
+        box, name = self.storage[read.tensor], self.names[read.tensor]
+        relative = (s - start for s, start in zip(read.subscripts, box.origin, strict=True))
         offset = flatten(relative, box.shape)
-        return Load(self.names[load.tensor], (offset,), load.dtype, load.guarded)
+        if isinstance(read, Take):
+            stride = math.prod(box.shape[read.dimension + 1 :])
+            return replace(read, tensor=name, subscripts=(offset,), dimension=0, stride=stride)
+        return Load(name, (offset,), read.dtype, read.guarded)
 
     def value(self, statement: Statement, value: Value) -> Value:
-        placed = substitute(value, self.place.point(statement))
-        return rewrite(placed, lambda node: self.flat(node) if isinstance(node, Load) else None)
+        return map_reads(substitute(value, self.place.point(statement)), self.flat)
 
     def store(self, statement: Statement, value: Value, combine: Op | None = None) -> Store:
         point = self.place.point(statement)
@@ -81,9 +83,9 @@ def build_loops(tree: Domain, fixed: frozenset[str]) -> Kernel:
     stages = []
     for root in nests_of(tree):
         inside = [program.statement(nest.statement) for nest in root.walk()]
-        read = {load.tensor for s in inside for load in loads(s.body)} - {s.name for s in inside}
+        read = {name for s in inside for name in s.sources} - {s.name for s in inside}
         reads = tuple(buffer for name, buffer in buffers.items() if name in read)
-        stages.append(Stage(buffers[root.statement], reads, _nest(root, context)))
+        stages.append(Stage(root.statement, buffers[root.statement], reads, _nest(root, context)))
     inputs = tuple(buffers[tensor.name] for tensor in program.inputs)
     return Kernel(inputs, tuple(buffers[name] for name in program.outputs), tuple(stages))
 
@@ -92,13 +94,11 @@ def _flag_guarded_reads(program: Program) -> Program:
     def flag(statement: Statement) -> Statement:
         facts = statement.facts()
 
-        def rule(node: Value) -> Value | None:
-            if not isinstance(node, Load):
-                return None
-            pairs = zip(node.subscripts, program.tensor(node.tensor).shape, strict=True)
-            return replace(node, guarded=not all(in_range(s, size, facts) for s, size in pairs))
+        def flagged(read: Read) -> Read:
+            pairs = zip(read.subscripts, program.tensor(read.tensor).shape, strict=True)
+            return replace(read, guarded=not all(in_range(s, size, facts) for s, size in pairs))
 
-        return replace(statement, body=rewrite(statement.body, rule))
+        return replace(statement, body=map_reads(statement.body, flagged))
 
     return replace(program, statements=tuple(map(flag, program.statements)))
 
@@ -108,7 +108,7 @@ def _nest(nest: Nest, context: _Context) -> Stmt:
     combine, levels = statement.combine, nest.levels
     if combine is None:
         return _loops(statement, levels, context, lambda c: c.store(statement, statement.body))
-    identity = Const(IDENTITIES[combine], statement.dtype)
+    initial = identity(combine, statement.dtype)
     reduced = {axis.name for axis in statement.reduce_axes}
     first = next(at for at, level in enumerate(levels) if level.loop.axis in reduced)
     spatial = tuple(Level(lv.loop, lv.mark) for lv in levels[first:] if lv.loop.axis not in reduced)
@@ -118,12 +118,12 @@ def _nest(nest: Nest, context: _Context) -> Stmt:
         return _bounded(statement, inner, inner.store(statement, statement.body, combine))
 
     def start_then_accumulate(inner: _Context) -> Stmt:
-        start = _loops(statement, spatial, inner, lambda c: c.store(statement, identity))
+        start = _loops(statement, spatial, inner, lambda c: c.store(statement, initial))
         return loops.block([start, _loops(statement, levels[first:], inner, accumulate)])
 
     def start_or_accumulate(inner: _Context) -> Stmt:
         is_first = all_of([Holds(axis.index * -1) for axis in statement.reduce_axes])
-        so_far = call(Op.SELECT, is_first, identity, statement.element())
+        so_far = call(Op.SELECT, is_first, initial, statement.element())
         store = inner.store(statement, call(combine, so_far, statement.body))
         return _bounded(statement, inner, store)
 

@@ -1,6 +1,7 @@
 """Turns marked loops into vector statements, and every `combine` into a read and a write.
 
-Lanes past the end of a loop hold unspecified values and never touch memory.
+Lanes past the end of a loop hold unspecified values and never touch memory. Vectors hold
+floats and conditions on them; integers are computed a lane at a time.
 """
 
 from collections.abc import Mapping
@@ -13,22 +14,22 @@ from tuner.ir.index import Index, ceil_div, constant, variable
 from tuner.ir.loops import Assign, Declare, For, If, Stmt, Store, Vectorize
 from tuner.ir.value import (
     FALSE,
-    IDENTITIES,
     LAZY_OPS,
     TRUE,
     Call,
-    Const,
     Holds,
     Horizontal,
     Load,
     Local,
     Op,
     Pack,
+    Take,
     Value,
     VectorLoad,
     all_of,
     broadcast,
     call,
+    identity,
 )
 
 
@@ -52,7 +53,8 @@ def vectorize_loops(body: Stmt) -> Stmt:
 def _visit(statement: Stmt) -> Stmt:
     if not isinstance(statement, For) or not isinstance(statement.mark, Vectorize):
         return loops.map_children(statement, _visit)
-    if _has_divergent_control(statement):
+    stores = (inner for inner in loops.walk(statement.body) if isinstance(inner, Store))
+    if _has_divergent_control(statement) or not all(s.value.dtype.is_float for s in stores):
         return replace(statement, mark=None)
     return _vectorize(statement, statement.mark)
 
@@ -88,8 +90,8 @@ def _vectorize(loop: For, mark: Vectorize) -> Stmt:
     for offset, store in reduced.items():
         assert store.combine
         partials = [turn[offset] for turn in sums]
-        identity = broadcast(Const(IDENTITIES[store.combine], store.value.dtype), mark.lanes)
-        starts += [Assign(partial, identity) for partial in partials]
+        initial = broadcast(identity(store.combine, store.value.dtype), mark.lanes)
+        starts += [Assign(partial, initial) for partial in partials]
         total = Horizontal(store.combine, (_fold(store.combine, [*partials]),), store.value.dtype)
         ends.append(replace(store, value=total))
     if not reduced:
@@ -145,6 +147,12 @@ def _value(value: Value, vector: _Vector) -> Value:
     if vector.var not in values.variables(value):
         return value
     match value:
+        case _ if not _has_vector_form(value):
+            pass
+        case Take(_, (offset,), args=(position,)) if offset.stride(vector.var) == 1:
+            if vector.var not in values.variables(position):
+                start = (offset.substitute(vector.lane(0)),)
+                return replace(value, subscripts=start, active=vector.active, lanes=vector.lanes)
         case Load(tensor, (offset,), dtype) if stride := offset.stride(vector.var):
             first = offset.substitute(vector.lane(0))
             return VectorLoad(tensor, first, stride, vector.active, dtype, vector.lanes)
@@ -153,12 +161,20 @@ def _value(value: Value, vector: _Vector) -> Value:
                 sides = {Op.AND: [*branches, FALSE], Op.OR: [TRUE, *branches]}.get(op, branches)
                 return call(Op.SELECT, condition, *_vectors(sides, vector))
             # A blend reads both sides, which is safe unless a guard keeps one in bounds.
-            if not any(load.guarded for branch in branches for load in values.loads(branch)):
+            if not any(read.guarded for branch in branches for read in values.reads(branch)):
                 return Call(op, _vectors(list(value.args), vector), value.dtype, vector.lanes)
         case Call(op, args, dtype):
             return Call(op, _vectors(list(args), vector), dtype, vector.lanes)
     scalars = (values.substitute(value, vector.lane(lane)) for lane in range(vector.active))
     return Pack(tuple(scalars), value.dtype, vector.lanes)
+
+
+def _has_vector_form(value: Value) -> bool:
+    if not isinstance(value, Call):
+        return value.dtype.is_float
+    return value.op in (Op.AND, Op.OR, Op.NOT) or (
+        value.args[-1].dtype.is_float and not value.dtype.is_integer
+    )
 
 
 def _vectors(scalars: list[Value], vector: _Vector) -> tuple[Value, ...]:

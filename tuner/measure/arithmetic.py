@@ -1,16 +1,12 @@
 """Float64 arithmetic that carries a bound on the error that a narrower type may make."""
 
-import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tuner.base.dtypes import DType
 from tuner.ir.value import Op
-
-Array = NDArray[Any]
+from tuner.ops.functions import Array, numpy_function
 
 
 class Bounded(NamedTuple):
@@ -21,26 +17,6 @@ class Bounded(NamedTuple):
 
 
 EXACT = np.zeros(())
-
-
-def _erf(x: Array) -> Array:
-    return np.asarray(np.frompyfunc(math.erf, 1, 1)(x), np.float64)
-
-
-_FUNCTIONS: dict[Op, Callable[..., Array]] = {
-    **{Op.ADD: np.add, Op.SUB: np.subtract, Op.MUL: np.multiply, Op.DIV: np.divide},
-    **{Op.MOD: np.mod, Op.POW: np.power, Op.NEG: np.negative, Op.ABS: np.abs},
-    **{Op.MIN: np.minimum, Op.MAX: np.maximum, Op.SQRT: np.sqrt, Op.CAST: np.positive},
-    **{Op.FLOOR: np.floor, Op.CEIL: np.ceil, Op.EXP: np.exp, Op.LOG: np.log},
-    **{Op.SIN: np.sin, Op.COS: np.cos, Op.TANH: np.tanh, Op.ERF: _erf},
-    Op.FLOOR_DIV: np.floor_divide,
-    Op.SIGMOID: lambda x: 1 / (1 + np.exp(-x)),
-    Op.SILU: lambda x: x / (1 + np.exp(-x)),
-    Op.GELU: lambda x: 0.5 * x * (1 + _erf(x / math.sqrt(2))),
-    Op.MISH: lambda x: x * np.tanh(np.logaddexp(0, x)),
-    **{Op.LT: np.less, Op.LE: np.less_equal, Op.EQ: np.equal, Op.NE: np.not_equal},
-    **{Op.AND: np.logical_and, Op.OR: np.logical_or, Op.NOT: np.logical_not},
-}
 _UNROUNDED = frozenset({Op.NEG, Op.ABS, Op.MIN, Op.MAX, Op.FLOOR, Op.CEIL})
 _ROUNDED_ONCE = frozenset({Op.ADD, Op.SUB, Op.MUL, Op.DIV, Op.SQRT, Op.CAST})
 _FUNCTION_ULPS = 4
@@ -52,10 +28,10 @@ def apply(op: Op, dtype: DType, args: list[Bounded]) -> Bounded:
         error = np.where(condition.value, then.error, otherwise.error)
         value = np.where(condition.value, then.value, otherwise.value)
         return Bounded(value, np.where(condition.error > 0, np.inf, error))
-    value = _FUNCTIONS[op](*(arg.value for arg in args))
+    value = numpy_function(op, dtype)(*(arg.value for arg in args))
     if dtype == DType.BOOL:
         return Bounded(value, _is_undecided(op, args))
-    error = _inherited_error(op, value, args)
+    error = _inherited_error(op, dtype, value, args)
     if op in _UNROUNDED:
         return Bounded(value, error)
     # GELU's negative tail is a difference of numbers the size of its argument.
@@ -65,6 +41,10 @@ def apply(op: Op, dtype: DType, args: list[Bounded]) -> Bounded:
 
 def rounded(value: Array, error: Array, units: Array, dtype: DType) -> Bounded:
     """Adds the rounding of `units` in the given type, and overflows as it does."""
+    if dtype.is_integer:
+        # Float64 cannot follow an integer that is very large or has wrapped around.
+        is_exact = np.abs(value) <= min(dtype.extremes[1], 2.0**53)
+        return Bounded(np.where(is_exact, value, 0), np.where(is_exact, error, np.inf))
     limits = np.finfo(dtype.value)
     error = error + (units * float(limits.eps) + float(limits.tiny))
     if np.any(overflows := np.abs(value) > float(limits.max)):
@@ -80,7 +60,7 @@ def _is_undecided(op: Op, args: list[Bounded]) -> Array:
     return np.asarray(np.abs(args[0].value - args[1].value) < slack, np.float64)
 
 
-def _inherited_error(op: Op, value: Array, args: list[Bounded]) -> Array:
+def _inherited_error(op: Op, dtype: DType, value: Array, args: list[Bounded]) -> Array:
     total: Array = EXACT
     for position, arg in enumerate(args):
         if arg.error is EXACT:
@@ -93,7 +73,7 @@ def _inherited_error(op: Op, value: Array, args: list[Bounded]) -> Array:
             change: Array = EXACT
             for moved in (arg.value - arg.error, arg.value + arg.error):
                 values = (moved if at == position else a.value for at, a in enumerate(args))
-                result = _FUNCTIONS[op](*values)
+                result = numpy_function(op, dtype)(*values)
                 change = np.maximum(change, np.where(result == value, 0, np.abs(result - value)))
             total = total + change
     if op == Op.DIV and args[1].error is not EXACT:

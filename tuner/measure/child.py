@@ -36,8 +36,10 @@ class _Server:
             self._candidates[request["name"]] = self._harness.check(parts[0])
             return {"seconds": self._candidates[request["name"]].seconds}
         candidates = [self._candidates[name] for name in request["names"]]
-        limits = request["rounds"], request["seconds"], request["give_up"]
-        return {"samples": self._harness.time(candidates, *limits)}
+        limits = request["rounds"], request["seconds"]
+        if request["do"] == "profile":
+            return {"samples": self._harness.profile(candidates, *limits, request["calls"])}
+        return {"samples": self._harness.time(candidates, *limits, request["give_up"])}
 
 
 def _exit_with_parent(connection: Connection) -> None:

@@ -25,6 +25,9 @@ class CandidateError(TunerError):
         super().__init__(message)
         self.status = status
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return CandidateError, (self.status, str(self))
+
 
 class _Child:
     def __init__(self) -> None:
@@ -111,6 +114,27 @@ class LocalDevice:
         reply = self._ask(request | limits, [], seconds + limit_s * len(binaries))
         samples: list[list[float]] = reply["samples"]
         return samples
+
+    def profile(
+        self,
+        problem: Problem,
+        binaries: Sequence[bytes],
+        limit_s: float,
+        rounds: int,
+        seconds: float,
+        calls: int,
+    ) -> list[list[list[float]]]:
+        """Like `time`, but each sample has a time for each of the binary's calls of a kernel."""
+        self.check(problem, binaries, limit_s)
+        request = {"do": "profile", "names": list(map(_name, binaries))}
+        limits = {"rounds": rounds, "seconds": seconds, "calls": calls}
+        reply = self._ask(request | limits, [], seconds + limit_s * len(binaries))
+        samples: list[list[list[float]]] = reply["samples"]
+        return samples
+
+    def start(self) -> None:
+        """Lets the child start up while the caller does other work."""
+        self._child = self._child or _Child()
 
     def close(self) -> None:
         if self._child:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tuner.base.abi import TensorInfo
+from tuner.base.dtypes import DType
 from tuner.measure.problem import Expected, Problem
 from tuner.runtime.library import Library, aligned_bytes, pointer_array, write_weights
 
@@ -21,6 +22,8 @@ _MALLOC_OFFSET = 16
 """Callers' arrays seldom start on a cache line, so inputs here do not."""
 _SAMPLE_S = 0.002
 _LONG_RUN_S = 0.008
+_LONG_MODEL_RUN_S = 0.03
+_FEWEST_PROFILES = 5
 
 
 class WrongResultError(Exception):
@@ -33,27 +36,37 @@ class _Guarded:
     def __init__(self, size: int, offset: int = 0, poison: int = _OTHER_NAN) -> None:
         self._poison = poison
         start = _GUARD_BYTES + offset
-        memory, address = aligned_bytes(start + size + _GUARD_BYTES)
-        self._words = memory.view(np.uint32)
-        self._inside = slice(start // 4, (start + size) // 4)
+        self._bytes, address = aligned_bytes(start + size + -size % 4 + _GUARD_BYTES)
+        self._inside = slice(start, start + size)
         self.address = address + start
         self.poison()
+        self._pristine_zones = self._zones()
 
     def poison(self) -> None:
-        self._words.fill(self._poison)
+        self._bytes.view(np.uint32).fill(self._poison)
 
     def view(self, tensor: TensorInfo) -> NDArray[Any]:
-        return self._words[self._inside].view(tensor.dtype).reshape(tensor.shape)
+        return self._bytes[self._inside].view(tensor.dtype).reshape(tensor.shape)
 
     def check_guards(self, name: str) -> None:
-        zones = self._words[: self._inside.start], self._words[self._inside.stop :]
-        if any((zone != self._poison).any() for zone in zones):
+        if self._zones() != self._pristine_zones:
             raise WrongResultError(f"it writes outside {name}")
 
     def check_written(self, tensor: TensorInfo) -> None:
-        last_words = self._words[self._inside].reshape(math.prod(tensor.shape), -1)[:, -1]
-        if unwritten := np.count_nonzero(last_words == _POISON):
+        inside = self._bytes[self._inside]
+        if tensor.dtype == DType.BOOL:
+            is_poison = inside > 1
+        else:
+            is_poison = (
+                inside.view(np.uint32).reshape(math.prod(tensor.shape), -1)[:, -1] == _POISON
+            )
+        if unwritten := np.count_nonzero(is_poison):
             raise WrongResultError(f"it leaves {unwritten:,} elements of {tensor.name} unwritten")
+
+    def _zones(self) -> tuple[bytes, bytes]:
+        return self._bytes[: self._inside.start].tobytes(), self._bytes[
+            self._inside.stop :
+        ].tobytes()
 
 
 class Candidate:
@@ -113,6 +126,28 @@ class Harness:
             if is_lost or time.perf_counter() > deadline:
                 break
         return samples
+
+    def profile(
+        self, candidates: Sequence[Candidate], rounds: int, seconds: float, calls: int
+    ) -> list[list[list[float]]]:
+        """Milliseconds for each candidate, round and call of a kernel. Stops after `seconds`."""
+        samples: list[list[list[float]]] = [[] for _ in candidates]
+        deadline = time.perf_counter() + seconds
+        for turn in range(rounds):
+            for position in ((turn + n) % len(candidates) for n in range(len(candidates))):
+                samples[position].append(self._profile(candidates[position], calls))
+            if turn + 1 >= _FEWEST_PROFILES and time.perf_counter() > deadline:
+                break
+        return samples
+
+    def _profile(self, candidate: Candidate, calls: int) -> list[float]:
+        # The last candidate's weights have pushed this one's out of the caches.
+        if candidate.seconds < _LONG_MODEL_RUN_S:
+            self._run(candidate, 1)
+        places = self._sources, self._destinations, candidate.workspace.address
+        repeats = math.ceil(_SAMPLE_S / candidate.seconds)
+        runs = [candidate.library.profile(*places, calls) for _ in range(repeats)]
+        return list(map(float, np.median(runs, axis=0)))
 
     def _sample(self, candidate: Candidate) -> float:
         if candidate.seconds < _LONG_RUN_S:

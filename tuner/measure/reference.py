@@ -11,9 +11,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from tuner.ir.value import IDENTITIES, Call, Const, FromIndex, Holds, Load, Op, Value
-from tuner.measure.arithmetic import EXACT, Array, Bounded, apply, rounded
+from tuner.base.dtypes import DType
+from tuner.ir.value import Call, Const, FromIndex, Holds, Load, Op, Read, Take, Value, identity
+from tuner.measure.arithmetic import EXACT, Bounded, apply, rounded
 from tuner.measure.problem import Expected, Launch, Problem
+from tuner.ops.functions import REDUCERS, Array
 from tuner.ops.program import Input, Program, Statement
 from tuner.ops.subscripts import Integers, evaluate_index
 
@@ -24,7 +26,6 @@ _FEWEST_CHECKED = 256
 _CHUNK = 1 << 16
 _TAIL = 64
 _SAFETY = 2
-_REDUCERS = {Op.ADD: np.add, Op.MAX: np.maximum, Op.MIN: np.minimum}
 
 
 def make_problem(program: Program, launch: Launch) -> Problem:
@@ -116,9 +117,9 @@ class _Evaluator:
         rank, combine = len(statement.axes), statement.combine or Op.MAX
         length = math.prod(axis.extent for axis in statement.reduce_axes)
         point = coordinates(positions[:, None], slice(rank))
-        total = np.full(len(positions), IDENTITIES[combine])
+        total = np.full(len(positions), identity(combine, DType.FLOAT64).value)
         error, magnitude = np.zeros(len(positions)), np.zeros(len(positions))
-        reducer, error_reducer = _REDUCERS[combine], np.add if combine == Op.ADD else np.maximum
+        reducer, error_reducer = REDUCERS[combine], np.add if combine == Op.ADD else np.maximum
         for start in range(0, length, _CHUNK):
             terms = np.arange(start, min(start + _CHUNK, length))
             result = self._value(statement.body, point | coordinates(terms, slice(rank, None)))
@@ -135,19 +136,28 @@ class _Evaluator:
     def _value(self, value: Value, point: Mapping[str, Integers]) -> Bounded:
         match value:
             case Const(number):
-                return Bounded(np.array(number), EXACT)
+                return Bounded(np.array(float(number)), EXACT)
             case Holds(index):
                 return Bounded(np.asarray(evaluate_index(index, point) >= 0), EXACT)
             case FromIndex(index, dtype):
                 return Bounded(evaluate_index(index, point).astype(dtype).astype(float), EXACT)
-            case Load(name, subscripts):
-                tensor, flat = self._tensors[name], np.array(0)
-                for subscript, extent in zip(subscripts, tensor.shape, strict=True):
-                    # A read that is out of range is under a guard, which discards it.
-                    flat = flat * extent + np.clip(evaluate_index(subscript, point), 0, extent - 1)
-                if isinstance(tensor, Input):
-                    return Bounded(self._inputs[name].take(flat).astype(np.float64), EXACT)
-                return self.elements(tensor, flat)
+            case Load():
+                return self._read(value, point, np.array(0))
+            case Take(name, _, dimension, extent, (position,)):
+                at, doubt = self._value(position, point)
+                rows = np.where((at >= -extent) & (at < extent), at % extent, 0).astype(np.int64)
+                stride = math.prod(self._tensors[name].shape[dimension + 1 :])
+                taken = self._read(value, point, rows * stride).value
+                return Bounded(taken, np.where(doubt > 0, np.inf, 0))
             case Call(op, args, dtype):
                 return apply(op, dtype, [self._value(arg, point) for arg in args])
         raise TypeError(f"{type(value).__name__} is not part of a tensor expression")
+
+    def _read(self, read: Read, point: Mapping[str, Integers], further: Integers) -> Bounded:
+        tensor, flat = self._tensors[read.tensor], np.array(0)
+        for subscript, extent in zip(read.subscripts, tensor.shape, strict=True):
+            # A read that is out of range is under a guard, which discards it.
+            flat = flat * extent + np.clip(evaluate_index(subscript, point), 0, extent - 1)
+        if isinstance(tensor, Input):
+            return Bounded(self._inputs[tensor.name].take(flat + further).astype(float), EXACT)
+        return self.elements(tensor, flat)

@@ -12,10 +12,13 @@ MAX_NESTING = 100
 MAX_DIVISION_NESTING = 4
 MAX_EXPRESSION_NODES = 2_000
 MAX_RANK = 8
+MAX_MODEL_RANK = 12
 MAX_ELEMENTS = 2**31 - 1
 """Per tensor and per reduction; also the largest constant in a subscript."""
 MAX_ITERATIONS = 2**44
-MAX_NAMED_OPERATORS = 256
+MAX_NAMED_OPERATORS = 1024
+MAX_MODEL_BYTES = (2 << 30) - 1
+"""The most that Protocol Buffers can hold. External data comes on top."""
 
 
 def check_size(program: Program) -> None:
@@ -32,8 +35,11 @@ def check_size(program: Program) -> None:
                 f"{statement.label} takes {statement.iterations:,} iterations: the limit is "
                 f"{MAX_ITERATIONS:,} a statement and {MAX_ELEMENTS:,} an element"
             )
-    needed, allowed = sum(map(byte_size, program.tensors())), host.memory_bytes() // 2
-    if needed > allowed:
+    check_memory(sum(map(byte_size, program.tensors())))
+
+
+def check_memory(needed: int) -> None:
+    if needed > (allowed := host.memory_bytes() // 2):
         raise InputError(
             f"the tensors take {needed / 2**30:.1f} GiB: the limit is half of this machine's "
             f"memory, {allowed / 2**30:.1f} GiB"

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from tuner.base.dtypes import DType
 from tuner.base.errors import InputError, suggest
 from tuner.ir.simplify import simplify_value
-from tuner.ir.value import cast, loads
+from tuner.ir.value import cast
 from tuner.ops.limits import MAX_RANK, check_size
 from tuner.ops.program import Axis, Input, Program, Statement, Tensor
 from tuner.ops.subscripts import find_stray_read
@@ -78,7 +78,7 @@ def _live(statements: list[Statement], outputs: tuple[str, ...]) -> tuple[Statem
     needed = set(outputs)
     for statement in reversed(statements):
         if statement.name in needed:
-            needed |= {load.tensor for load in loads(statement.body)}
+            needed.update(statement.sources)
     return tuple(statement for statement in statements if statement.name in needed)
 
 

@@ -7,13 +7,15 @@ called things. Labels keep the user's words for everything that a person reads.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from tuner.base.dtypes import DType
 from tuner.ir.bounds import Facts
-from tuner.ir.index import ZERO, Index, variable
-from tuner.ir.value import Load, Op, Value, loads
+from tuner.ir.index import ZERO, Index, flatten, variable
+from tuner.ir.simplify import simplify_index
+from tuner.ir.value import Load, Op, Take, Value, loads, reads, walk
 
 
 @dataclass(frozen=True)
@@ -72,11 +74,30 @@ class Statement:
     def reads(self, tensor: str) -> list[Load]:
         return [load for load in loads(self.body) if load.tensor == tensor]
 
+    @cached_property
+    def sources(self) -> tuple[str, ...]:
+        """The tensors that it reads, in the order of their first reads."""
+        return tuple(dict.fromkeys(read.tensor for read in reads(self.body)))
+
+    @cached_property
+    def takes(self) -> tuple[Take, ...]:
+        return tuple(node for node in walk(self.body) if isinstance(node, Take))
+
     def facts(self) -> Facts:
         facts = Facts()
         for axis in self.all_axes:
             facts = facts.within(axis.name, axis.extent, [axis.bound] if axis.bound else [])
         return facts
+
+    def is_reshape_of(self, shape: tuple[int, ...]) -> bool:
+        """Whether it copies a tensor of that shape, leaving each element at its offset."""
+        if self.combine or not isinstance(self.body, Load):
+            return False
+        moved = flatten(self.body.subscripts, shape) - flatten(
+            self.element().subscripts, self.shape
+        )
+        is_whole = math.prod(shape) == math.prod(self.shape)
+        return is_whole and simplify_index(moved, self.facts()) == ZERO
 
 
 Tensor = Input | Statement
@@ -100,7 +121,7 @@ class Program:
         return {statement.name: statement for statement in self.statements}[name]
 
     def consumers(self, name: str) -> list[Statement]:
-        return [statement for statement in self.statements if statement.reads(name)]
+        return [statement for statement in self.statements if name in statement.sources]
 
     def replacing(self, name: str, *statements: Statement) -> Program:
         """The program with one statement replaced by any number of others."""
@@ -111,14 +132,34 @@ class Program:
         """The fixed inputs, and the intermediates that depend on nothing else."""
         known = set(fixed)
         for statement in self.statements:
-            sources = {load.tensor for load in loads(statement.body)}
-            if sources <= known and statement.name not in self.outputs:
+            if known.issuperset(statement.sources) and statement.name not in self.outputs:
                 known.add(statement.name)
         return frozenset(known)
 
     @property
     def constant_inputs(self) -> frozenset[str]:
         return frozenset(tensor.name for tensor in self.inputs if tensor.constant)
+
+    @property
+    def tables(self) -> frozenset[str]:
+        """The inputs that are read at positions given by data."""
+        return frozenset(take.tensor for s in self.statements for take in s.takes)
+
+    def index_limits(self, of_outputs: Mapping[str, int]) -> dict[str, int]:
+        """For each integer input that gives positions, the length of its shortest table."""
+        limits = dict(of_outputs)
+
+        def pass_on(value: Value, limit: int) -> None:
+            for read in reads(value):
+                if read.dtype.is_integer:
+                    limits[read.tensor] = min(limits.get(read.tensor, limit), limit)
+
+        for statement in reversed(self.statements):
+            for take in statement.takes:
+                pass_on(take.args[0], take.extent)
+            if statement.name in limits:
+                pass_on(statement.body, limits.pop(statement.name))
+        return limits
 
 
 def byte_size(tensor: Tensor) -> int:

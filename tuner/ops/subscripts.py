@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,21 +13,29 @@ from tuner.ir.value import (
     LAZY_OPS,
     Call,
     Holds,
-    Load,
     Op,
+    Read,
     Value,
     children,
     implied,
     reached_when,
     variables,
 )
-from tuner.ops.program import Statement, Tensor
+from tuner.ops.program import Statement
 
 _MAX_POINTS_TRIED = 1 << 22
 
 Integers = NDArray[np.int64]
 _Path = tuple[tuple[Value, bool], ...]
 """The conditions above a read, each with the outcome that leads to it."""
+
+
+class Shaped(Protocol):
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def label(self) -> str: ...
 
 
 def evaluate_index(index: Index, point: Mapping[str, Integers]) -> Integers:
@@ -45,7 +54,7 @@ def in_range(subscript: Index, extent: int, facts: Facts) -> bool:
     return facts.proves(subscript) and facts.upper(subscript) < extent
 
 
-def find_stray_read(statement: Statement, tensors: Mapping[str, Tensor]) -> str | None:
+def find_stray_read(statement: Statement, tensors: Mapping[str, Shaped]) -> str | None:
     """Describes a read that may be out of range, given the tensors by name."""
     for load, path in _reads(statement.body, ()):
         tensor = tensors[load.tensor]
@@ -64,10 +73,10 @@ def find_stray_read(statement: Statement, tensors: Mapping[str, Tensor]) -> str 
     return None
 
 
-def _reads(value: Value, path: _Path) -> Iterator[tuple[Load, _Path]]:
-    if isinstance(value, Load):
+def _reads(value: Value, path: _Path) -> Iterator[tuple[Read, _Path]]:
+    if isinstance(value, Read):
         yield value, path
-    elif isinstance(value, Call) and value.op in LAZY_OPS:
+    if isinstance(value, Call) and value.op in LAZY_OPS:
         yield from _reads(value.args[0], path)
         for branch, outcome in zip(value.args[1:], reached_when(value), strict=True):
             yield from _reads(branch, (*path, (value.args[0], outcome)))

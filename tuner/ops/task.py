@@ -11,7 +11,7 @@ from typing import Any
 from tuner.base.dtypes import DType
 from tuner.base.errors import InputError
 from tuner.ir.index import Atom, Div, Index, Mod, linear, variable
-from tuner.ir.value import Call, Const, FromIndex, Holds, Load, Op, Value, loads, walk
+from tuner.ir.value import Call, Const, FromIndex, Holds, Load, Op, Take, Value, loads, walk
 from tuner.ops.program import Axis, Input, Program, Statement
 
 TASK_FORMAT = 1
@@ -137,9 +137,12 @@ def _encode_value(value: Value) -> Json:
     match value:
         case Const(number):
             # As text, because JSON has no infinity.
-            return ["const", dtype, repr(number)]
+            return ["const", dtype, repr(int(number) if value.dtype.is_integer else float(number))]
         case Load(tensor, subscripts):
             return ["load", dtype, tensor, *map(_encode_index, subscripts)]
+        case Take(tensor, subscripts, dimension, extent, (position,)):
+            place = [dimension, extent, _encode_value(position), *map(_encode_index, subscripts)]
+            return ["take", dtype, tensor, *place]
         case Holds(index) | FromIndex(index):
             return ["index", dtype, _encode_index(index)]
         case Call(op, args):
@@ -151,9 +154,12 @@ def _decode_value(data: Json) -> Value:
     kind, dtype, rest = data[0], DType(data[1]), data[2:]
     match kind, rest:
         case "const", [number]:
-            return Const(float(number), dtype)
+            return Const(int(number) if dtype.is_integer else float(number), dtype)
         case "load", [tensor, *subscripts]:
             return Load(tensor, tuple(map(_decode_index, subscripts)), dtype)
+        case "take", [tensor, dimension, extent, position, *subscripts]:
+            places = tuple(map(_decode_index, subscripts))
+            return Take(tensor, places, dimension, extent, (_decode_value(position),), dtype)
         case "index", [index]:
             return (Holds if dtype == DType.BOOL else FromIndex)(_decode_index(index), dtype)
     return Call(Op(kind), tuple(map(_decode_value, rest)), dtype)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tuner.base.abi import TensorInfo
+from tuner.base.abi import Status, TensorInfo
 from tuner.base.errors import InputError, suggest
 
 
@@ -30,6 +30,15 @@ def writable(value: object, tensor: TensorInfo) -> NDArray[Any]:
     if not array.flags.carray:
         raise InputError(f"out: {tensor.name} must be writable, contiguous and aligned")
     return array
+
+
+def describe_bad_index(inputs: Mapping[str, NDArray[Any]], limits: Mapping[str, int]) -> str:
+    for name, array in inputs.items():
+        if (limit := limits.get(name)) and (
+            stray := array[(array < -limit) | (array >= limit)]
+        ).size:
+            return f"{name} holds the index {stray[0]}, but its table has {limit} entries"
+    return Status.BAD_INDEX.meaning
 
 
 def _view(value: Any, tensor: TensorInfo) -> NDArray[Any]:

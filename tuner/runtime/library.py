@@ -21,7 +21,7 @@ _load_numbers = itertools.count()
 
 class Library:
     def __init__(self, binary: bytes, prefix: str, weights: Path | None, threads: int) -> None:
-        create, workspace_bytes, self._run, destroy = _functions(binary, prefix)
+        create, workspace_bytes, self._run, self._profile, destroy = _functions(binary, prefix)
         handle = _POINTER()
         _check(create(weights and os.fsencode(weights), threads, ctypes.byref(handle)))
         self._handle = handle.value
@@ -30,9 +30,19 @@ class Library:
         # Not at exit: a daemon thread may still be running the module.
         weakref.finalize(self, destroy, handle).atexit = False
 
-    def run(self, inputs: ctypes.Array[Any], outputs: ctypes.Array[Any], workspace: int) -> None:
+    def run(self, inputs: ctypes.Array[Any], outputs: ctypes.Array[Any], workspace: int) -> bool:
+        """Returns whether every index in the inputs was in range."""
         if status := self._run(self._handle, inputs, outputs, workspace):
             _check(status)
+        return not status
+
+    def profile(
+        self, inputs: ctypes.Array[Any], outputs: ctypes.Array[Any], workspace: int, calls: int
+    ) -> list[float]:
+        """Runs once, and returns the milliseconds of each call of a kernel."""
+        times = (ctypes.c_double * (calls + 1))()
+        _check(self._profile(self._handle, inputs, outputs, workspace, times))
+        return [(end - start) * 1e3 for start, end in itertools.pairwise(times)]
 
 
 def _functions(binary: bytes, prefix: str) -> list[Any]:
@@ -51,6 +61,7 @@ def _functions(binary: bytes, prefix: str) -> list[Any]:
         "create": (ctypes.c_int, [ctypes.c_char_p, ctypes.c_int, _POINTER]),
         "workspace_bytes": (ctypes.c_size_t, [_POINTER]),
         "run": (ctypes.c_int, [_POINTER] * 4),
+        "profile": (ctypes.c_int, [_POINTER] * 5),
         "destroy": (None, [_POINTER]),
     }
     functions = []
@@ -63,7 +74,7 @@ def _functions(binary: bytes, prefix: str) -> list[Any]:
 
 
 def _check(code: int) -> None:
-    if (status := Status(code)) != Status.OK:
+    if (status := Status(code)) not in (Status.OK, Status.BAD_INDEX):
         raise (TunerError if status == Status.NO_MEMORY else InputError)(status.meaning)
 
 

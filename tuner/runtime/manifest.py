@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any, Literal
 
 from tuner.base.abi import ABI_VERSION, TensorInfo
-from tuner.base.dtypes import DType
 from tuner.base.errors import InputError
 from tuner.base.files import check_writable, read_json
 
@@ -26,6 +25,12 @@ class KernelInfo:
 
 
 @dataclass(frozen=True)
+class CallInfo:
+    kernel: int
+    node: str
+
+
+@dataclass(frozen=True)
 class Manifest:
     version: str
     name: str
@@ -37,6 +42,9 @@ class Manifest:
     outputs: tuple[TensorInfo, ...]
     constants: tuple[TensorInfo, ...]
     kernels: tuple[KernelInfo, ...]
+    calls: tuple[CallInfo, ...]
+    index_limits: dict[str, int]
+    """For each input that selects from tables, the length of the shortest."""
     library_sha256: str
     weights_sha256: str
 
@@ -69,10 +77,12 @@ def read_manifest(folder: Path) -> Manifest:
             int(data["threads"]),
             str(data["machine"]),
             tuple(map(str, data["cpu_features"])),
-            tuple(map(_tensor, data["inputs"])),
-            tuple(map(_tensor, data["outputs"])),
-            tuple(map(_tensor, data["constants"])),
+            tuple(map(TensorInfo.from_json, data["inputs"])),
+            tuple(map(TensorInfo.from_json, data["outputs"])),
+            tuple(map(TensorInfo.from_json, data["constants"])),
             tuple(KernelInfo(k["name"], k["status"], k["reason"]) for k in data["kernels"]),
+            tuple(_call(call, len(data["kernels"])) for call in data["calls"]),
+            {name: max(int(limit), 1) for name, limit in dict(data["index_limits"]).items()},
             str(data["library_sha256"]),
             str(data["weights_sha256"]),
         )
@@ -93,5 +103,5 @@ def replaceable_files(folder: Path) -> list[str]:
         raise InputError(f"{folder} would be overwritten, but {error}") from None
 
 
-def _tensor(data: Any) -> TensorInfo:
-    return TensorInfo(str(data["name"]), tuple(map(int, data["shape"])), DType(data["dtype"]).value)
+def _call(data: Any, kernels: int) -> CallInfo:
+    return CallInfo(range(kernels)[data["kernel"]], str(data["node"]))

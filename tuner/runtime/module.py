@@ -104,7 +104,9 @@ class Module:
             else:
                 results[tensor.name], address = aligned_empty(tensor.shape, dtype, size)
             caller.destinations[position] = address
-        caller.library.run(caller.sources, caller.destinations, caller.workspace_address)
+        if not caller.library.run(caller.sources, caller.destinations, caller.workspace_address):
+            by_name = dict(zip(self._input_names, given, strict=True))
+            raise InputError(arrays.describe_bad_index(by_name, self._manifest.index_limits))
         return results
 
     def save(self, folder: PathLike) -> None:
@@ -171,6 +173,19 @@ def load(folder: PathLike, threads: int | None = None) -> Module:
     module = Module(as_path(folder, "folder"), threads)
     module._loaded()
     return module
+
+
+def profile(module: Module, inputs: Mapping[str, Any], runs: int) -> list[list[float]]:
+    """For each run, the milliseconds of each call of a kernel."""
+    arrays.check_names("input", inputs, module.inputs, required=True)
+    held = {name: arrays.readable(inputs[name], info) for name, info in module.inputs.items()}
+    # The caller keeps the addresses of this run's arrays, which stay alive until the end.
+    results = module.run(held)
+    caller: _Caller = module._callers.own
+    places = caller.sources, caller.destinations, caller.workspace_address
+    samples = [caller.library.profile(*places, len(module._manifest.calls)) for _ in range(runs)]
+    del results
+    return samples
 
 
 def thread_count(threads: object) -> int:

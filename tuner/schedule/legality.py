@@ -8,7 +8,6 @@ import math
 
 from tuner.base.errors import ScheduleError
 from tuner.ir.loops import Parallel, Unroll, Vectorize
-from tuner.ir.value import loads
 from tuner.ops.program import Program
 from tuner.schedule.tree import Level, Nest
 
@@ -36,10 +35,7 @@ def _check_reads_before_writes(program: Program, nest: Nest, outer: set[str]) ->
         for producer in level.producers:
             _check_reads_before_writes(program, producer, computed)
             computed.add(producer.statement)
-    if (
-        missing := {load.tensor for load in loads(program.statement(nest.statement).body)}
-        - computed
-    ):
+    if missing := set(program.statement(nest.statement).sources) - computed:
         raise ScheduleError(f"{nest.statement} would read {min(missing)} where it is not computed")
 
 

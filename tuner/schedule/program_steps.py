@@ -13,10 +13,12 @@ from tuner.ir.value import (
     Holds,
     Load,
     Op,
+    Read,
     Value,
     all_of,
     call,
     children,
+    map_reads,
     rewrite,
     substitute,
     walk,
@@ -59,6 +61,8 @@ def fuse(tree: Domain, tensor: str, position: int) -> Domain:
     extents = target.shape if isinstance(target, Input) else tuple(a.extent for a in axes)
     if target is None or not 0 <= position < len(extents) - 1 or position == len(target.shape) - 1:
         raise ScheduleError(f"{tensor} has no pair of axes of one kind at {position}")
+    if tensor in program.tables:
+        raise ScheduleError(f"{tensor} is read at positions given by data, so it keeps its axes")
     pair, inner = slice(position, position + 2), extents[position + 1]
     extent = math.prod(extents[pair])
     if isinstance(target, Input):
@@ -199,10 +203,10 @@ def _editable(tree: Domain, statement: str, new: str | None = None) -> tuple[Pro
 
 
 def _rewrite_reads(program: Program, tensor: str, change: Callable[[Load], Value]) -> Program:
-    def rule(node: Value) -> Value | None:
-        return change(node) if isinstance(node, Load) and node.tensor == tensor else None
+    def rule(read: Read) -> Value:
+        return change(read) if isinstance(read, Load) and read.tensor == tensor else read
 
-    statements = (replace(s, body=rewrite(s.body, rule)) for s in program.statements)
+    statements = (replace(s, body=map_reads(s.body, rule)) for s in program.statements)
     return replace(program, statements=tuple(statements))
 
 

@@ -6,7 +6,7 @@ from contextlib import suppress
 from tuner.base.errors import ScheduleError
 from tuner.costmodel.outline import operation_slots
 from tuner.ir.index import ceil_div
-from tuner.ir.value import FromIndex, Holds, Load, loads, walk
+from tuner.ir.value import FromIndex, Holds, Load, Read, loads, walk
 from tuner.ops.program import Input, Program, Statement
 from tuner.schedule.program_steps import fuse, inline, split_reduction
 from tuner.schedule.trace import Trace
@@ -95,6 +95,8 @@ def _fusable_pairs(program: Program) -> list[_Pair]:
 def _closure(program: Program, seed: _Pair) -> list[_Pair] | None:
     pairs = [seed]
     for name, position in pairs:
+        if name in program.tables:
+            return None
         tensor = program.tensor(name)
         linked = [] if isinstance(tensor, Input) else _pairs_read(program, tensor, position)
         if position < len(tensor.shape):
@@ -109,7 +111,7 @@ def _closure(program: Program, seed: _Pair) -> list[_Pair] | None:
 
 
 def _pair_walked(
-    consumer: Statement, load: Load, position: int, extents: tuple[int, ...]
+    consumer: Statement, load: Read, position: int, extents: tuple[int, ...]
 ) -> _Pair | None:
     axes = consumer.all_axes
     for at in range(len(axes) - 1):
@@ -127,7 +129,7 @@ def _pairs_read(program: Program, statement: Statement, position: int) -> list[_
     for node in walk(statement.body):
         if isinstance(node, Holds | FromIndex) and node.index.variables() & names:
             found.append(None)
-        elif isinstance(node, Load):
+        elif isinstance(node, Read):
             using = [d for d, s in enumerate(node.subscripts) if s.variables() & names]
             if using:
                 extents = program.tensor(node.tensor).shape[using[0] : using[0] + 2]

@@ -47,7 +47,7 @@ class RowRule:
         work = sum(s.iterations * self._slots[s.name] + s.iterations for s in statements)
         self._threads = threads if streaming.is_worth_threads(work // 4, threads) else 1
         self._extents = group.root.shape[: group.depth]
-        self._lanes = arch.vector_bytes // max(s.dtype.size for s in statements)
+        self._lanes = min(arch.lanes(s.dtype) for s in statements)
         tensors = {access.operand.load.tensor for found in reads.values() for access in found}
         tensors.add(group.root.name)
         self._bytes = sum(byte_size(program.tensor(name)) for name in tensors)

@@ -98,7 +98,7 @@ class TilePlanner:
         self.threads = threads if is_worth_threads(reduction.iterations // 8, threads) else 1
         self.accesses = accesses(program, reduction)
         self.spatial = [axis for axis in reduction.axes if axis.extent > 1]
-        self._lanes = arch.vector_bytes // reduction.dtype.size
+        self._lanes = arch.lanes(reduction.dtype)
         self._vector_axes = {axis.name: axis for axis in self._find_vector_axes()}
 
     def _find_vector_axes(self) -> list[Axis]:

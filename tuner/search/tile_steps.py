@@ -64,7 +64,7 @@ def _arrange_loops(
         When.BLOCK: (walker, reduce_loops[0]) if reduce_loops else (root, block_loops[-1]),
         When.TILE: (walker, tile_loops[max(len(tile_loops) - 2, 0) if plan.columns_inside else 0]),
     }
-    lanes = planner.arch.vector_bytes // planner.reduction.dtype.size
+    lanes = planner.arch.lanes(planner.reduction.dtype)
     for name, when in copies.items():
         streaming.arrange_copy(trace, name, lanes, planner.threads if when == When.ONCE else 1)
         if when != When.ONCE:

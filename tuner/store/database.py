@@ -12,7 +12,7 @@ from tuner.base.errors import InputError, TunerError
 from tuner.base.locks import locked
 from tuner.base.settings import Settings
 
-SCHEMA_REVISION = "0001"
+SCHEMA_REVISION = "0002"
 _BUSY_TIMEOUT_S = 60
 
 

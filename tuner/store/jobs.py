@@ -10,6 +10,7 @@ from sqlalchemy.orm import Session
 
 from tuner.base.errors import ConflictError, NotFoundError
 from tuner.base.job import Job, JobState, JobTask
+from tuner.ops.task_graph import TaskGraph, decode_graph
 from tuner.store.database import Database
 from tuner.store.tables import JobRow, JobTaskRow
 
@@ -80,6 +81,7 @@ def resume(db: Database, job_id: str, trials: int | None, time_s: float | None) 
         job.trials = trials and trials + sum(task.trials_done for task in job.tasks)
         job.time_s = time_s and time_s + job.elapsed_s
         job.state, job.error, job.is_local, job.turn = JobState.QUEUED, None, False, job.turn + 1
+        job.best_ms = None
         for task in job.tasks:
             task.phase, task.note, task.error = Phase.SEARCHING, None, None
     return job
@@ -89,6 +91,16 @@ def charge(db: Database, job_id: str, seconds: float) -> None:
     with db.writing() as session:
         job = sa.update(JobRow).where(JobRow.id == job_id)
         session.execute(job.values(elapsed_s=JobRow.elapsed_s + seconds))
+
+
+def update(db: Database, job_id: str, **values: object) -> None:
+    with db.writing() as session:
+        session.execute(sa.update(JobRow).where(JobRow.id == job_id).values(**values))
+
+
+def graph(db: Database, job_id: str) -> TaskGraph:
+    with db.reading() as session:
+        return decode_graph(session.scalar(sa.select(JobRow.graph).where(JobRow.id == job_id)))
 
 
 def update_task(db: Database, task: JobTaskRow, **values: object) -> None:
@@ -123,11 +135,16 @@ def stale_turns(db: Database, seconds: float) -> list[tuple[str, int]]:
 def describe(job: JobRow) -> Job:
     tasks = list(map(_describe_task, job.tasks))
     timed = [task for task in tasks if task.default_ms and task.best_ms]
+    default_ms = sum(task.count * (task.default_ms or 0) for task in timed) or None
+    best_ms = sum(task.count * (task.best_ms or 0) for task in timed) or None
+    if job.best_ms:
+        default_ms, best_ms = job.default_ms, job.best_ms
     return Job(
         id=job.id,
         name=job.name,
         state=JobState(job.state),
         error=job.error,
+        note=job.note,
         target=job.target,
         threads=job.threads,
         seed=job.seed,
@@ -135,8 +152,8 @@ def describe(job: JobRow) -> Job:
         time_s=job.time_s,
         trials_done=sum(task.trials_done for task in tasks),
         elapsed_s=round(job.elapsed_s, 3),
-        default_ms=sum(task.count * (task.default_ms or 0) for task in timed) or None,
-        best_ms=sum(task.count * (task.best_ms or 0) for task in timed) or None,
+        default_ms=default_ms,
+        best_ms=best_ms,
         created_at=_with_zone(job.created_at),
         tasks=tasks,
     )

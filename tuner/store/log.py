@@ -9,6 +9,7 @@ from tuner.base.errors import InputError
 from tuner.base.fields import validate
 from tuner.base.files import check_writable, decode_text, parse_json, read_bytes, replacing
 from tuner.base.locks import locked
+from tuner.ops.autotvm import is_autotvm_log
 from tuner.store.record import LOG_FORMAT, Record
 
 MAX_LOG_BYTES = 256 << 20
@@ -29,6 +30,11 @@ def read_log(path: Path, warn: Warn) -> list[Entry]:
 
 def parse_log(text: str, name: str, warn: Warn) -> list[Entry]:
     """Skips a bad line with a warning, but refuses text in which no line is like a record."""
+    if is_autotvm_log(text):
+        raise InputError(
+            f"{name} is an AutoTVM log, whose schedules only TVM can apply. Tune its workloads "
+            f"instead, into another file: tuner tune {name} -o tuned.jsonl"
+        )
     entries, problems = [], []
     for number, line in _lines(text):
         try:
@@ -96,7 +102,7 @@ def _parse_record(line: str) -> Record:
     if data["format"] > LOG_FORMAT:
         raise InputError(f"log format {data['format']} needs a newer Tensor Tuner")
     record = validate(Record, data)
-    record.decoded_task()
+    record.decoded_task  # noqa: B018 (decoding checks it)
     try:
         record.model_dump_json()
     except ValueError as error:

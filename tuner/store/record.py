@@ -51,6 +51,7 @@ class Record(BaseModel):
     def schedule_id(self) -> str:
         return schedule_id(self.steps)
 
+    @cached_property
     def decoded_task(self) -> Task:
         return Task(decode_program(self.task), self.op, self.label)
 

@@ -19,7 +19,7 @@ def offer(db: Database, records: Iterable[Record]) -> int:
             row = session.get(RecordRow, record.key, with_for_update=True)
             if row is None or record.supersedes(Record.model_validate(row.record)):
                 key = dict(zip(("task_key", "target", "threads"), record.key, strict=True))
-                family = record.decoded_task().family
+                family = record.decoded_task.family
                 session.merge(
                     RecordRow(**key, op=record.op, family=family, record=record.model_dump())
                 )

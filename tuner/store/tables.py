@@ -41,6 +41,14 @@ class JobRow(Base):
     """Counts claims. A broker message is good for the turn that it names and no other."""
     heartbeat_at: Mapped[datetime] = mapped_column(default=func.now())
     created_at: Mapped[datetime] = mapped_column(default=func.now())
+    note: Mapped[str | None]
+    graph: Mapped[dict[str, Any] | None] = mapped_column(deferred=True)
+    """A model's tasks and how they connect. The rest are a model's too."""
+    survey_s: Mapped[float | None]
+    """The part of `elapsed_s` that went before its first trial."""
+    default_ms: Mapped[float | None]
+    """Set while it can be timed as a whole."""
+    best_ms: Mapped[float | None]
     tasks: Mapped[list["JobTaskRow"]] = relationship(lazy="selectin", order_by="JobTaskRow.id")
 
 

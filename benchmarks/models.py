@@ -1,0 +1,148 @@
+"""Compiles each model untuned, tunes it on a fresh database, and holds both against ONNX Runtime.
+
+python benchmarks/models.py [--time 600] [--values-only] [NAME ...]
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+import zoo
+from operators import print_row
+
+import tuner
+from tuner.driver.models import open_model
+from tuner.ops.program import byte_size
+from tuner.ops.task_graph import Role
+from tuner.runtime.library import Library
+
+HEADLINE = ("resnet50", "minilm-1x128", "torch-mobilenet_v2")
+VALUE_COLUMNS = ("Model", "Kernels", "Tasks", "Inputs move it", "Untuned error", "Tuned error")
+SPEED_COLUMNS = (
+    *("Compile s", "Compile MiB", "Workspace", "Trials"),
+    *("Tuned ms", "ONNX Runtime ms", "Untuned ratio", "Tuned ratio"),
+)
+_LARGEST_ERROR = 1e-4
+_LEAST_MOVE = 0.01
+
+
+def run_tuner(home: Path, *arguments: object) -> tuple[Any, float, float]:
+    """Its JSON, its seconds, and the most MiB that it and its descendants held together."""
+    environment = {k: v for k, v in os.environ.items() if not k.startswith("TUNER_")}
+    command = [sys.executable, "-m", "tuner", *map(str, arguments), "--json"]
+    start, peak = time.perf_counter(), 0.0
+    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
+        process = subprocess.Popen(
+            command, stdout=output, stderr=errors, env=environment | {"TUNER_HOME": str(home)}
+        )
+        # Only compiling is watched: a watcher would disturb timings.
+        while arguments[0] == "compile" and process.poll() is None:
+            peak = max(peak, resident_mib(process.pid))
+            time.sleep(0.05)
+        status = process.wait()
+        output.seek(0)
+        errors.seek(0)
+        if status:
+            raise SystemExit(errors.read())
+        return json.load(output), time.perf_counter() - start, peak
+
+
+def resident_mib(pid: int) -> float:
+    total = 0.0
+    with suppress(OSError):
+        pages = int(Path(f"/proc/{pid}/statm").read_text().split()[1])
+        total = pages * os.sysconf("SC_PAGE_SIZE") / 2**20
+        for listing in Path(f"/proc/{pid}/task").glob("*/children"):
+            total += sum(resident_mib(int(child)) for child in listing.read_text().split())
+    return total
+
+
+def relative_error(got: zoo.Arrays, expected: zoo.Arrays) -> float:
+    return max(float(np.linalg.norm(got[n] - e) / np.linalg.norm(e)) for n, e in expected.items())
+
+
+def expected_outputs(model: Path, case: zoo.Case) -> list[zoo.Arrays]:
+    session = onnxruntime.InferenceSession(model)
+    names = [output.name for output in session.get_outputs()]
+    return [dict(zip(names, session.run(names, case.inputs(s)), strict=True)) for s in (0, 1)]
+
+
+def largest_error(folder: Path, case: zoo.Case, expected: list[zoo.Arrays]) -> float:
+    module = tuner.load(folder)
+    return max(relative_error(module.run(case.inputs(s)), e) for s, e in enumerate(expected))
+
+
+def workspace_bytes(folder: Path, threads: int) -> int:
+    binary = (folder / "libmodel.so").read_bytes()
+    return Library(binary, "model", folder / "weights.bin", threads).workspace_bytes
+
+
+def measure(name: str, folder: Path, options: argparse.Namespace) -> bool:
+    """Prints a model's row, and returns whether its values are right."""
+    case, model, log = zoo.MODELS[name](), folder / "model.onnx", folder / "log.jsonl"
+    onnx.save(case.model, model)
+    np.savez(folder / "inputs.npz", **case.inputs(0))
+    shapes = {name: array.shape for name, array in case.inputs(0).items()}
+    workload = [model, *(f"--input-shape={n}={'x'.join(map(str, s))}" for n, s in shapes.items())]
+    untuned, tuned = folder / "untuned", folder / "tuned"
+    _, seconds, mebibytes = run_tuner(folder / "home", "compile", *workload, "-o", untuned)
+    # Tuning pays for its own default kernels, unless only values are wanted.
+    home = folder / ("home" if options.values_only else "tuning")
+    job, *_ = run_tuner(home, "tune", *workload, "--time", options.time, "-o", log)
+    run_tuner(home, "compile", *workload, "--log", log, "--strict", "-o", tuned)
+
+    graph, _ = open_model(case.model, shapes, None).extract()
+    expected = expected_outputs(model, case)
+    move = relative_error(*expected)
+    errors = [largest_error(built, case, expected) for built in (untuned, tuned)]
+    cells = [name, len(graph.calls), len(graph.distinct), f"{move:.0%}"]
+    cells += [f"{error:.1e}" for error in errors]
+    if not options.values_only:
+        intermediates = sum(
+            byte_size(call.task.program.statement(output))
+            for call in graph.calls
+            for output, slot in zip(call.task.program.outputs, call.outputs, strict=True)
+            if slot.role == Role.TEMPORARY
+        )
+        share = workspace_bytes(untuned, job["threads"]) / intermediates
+        against = "--against", model, "-i", folder / "inputs.npz"
+        before, after = (run_tuner(home, "bench", b, *against)[0] for b in (untuned, tuned))
+        cells += [f"{seconds:.0f}", f"{mebibytes:.0f}", f"{share:.0%}", job["trials_done"]]
+        cells += [f"{timing['median_ms']:.3g}" for timing in (after, after["onnxruntime"])]
+        cells += [f"{timing['speed_up']:.2f}" for timing in (before, after)]
+    print_row(*cells)
+    return move >= _LEAST_MOVE and all(error <= _LARGEST_ERROR for error in errors)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help=f"among {', '.join(zoo.MODELS)}")
+    parser.add_argument("--time", type=float, default=600, help="seconds of tuning a model")
+    parser.add_argument("--values-only", action="store_true", help="all models, and no timings")
+    parser.add_argument("--keep", type=Path, help="a new folder for the models, logs and modules")
+    options = parser.parse_args()
+    columns = VALUE_COLUMNS + (() if options.values_only else SPEED_COLUMNS)
+    print_row(*columns)
+    print_row(*["---"] * len(columns))
+    wrong = []
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in options.names or (zoo.MODELS if options.values_only else HEADLINE):
+            (folder := (options.keep or Path(scratch)) / name).mkdir(parents=True)
+            if not measure(name, folder, options):
+                wrong.append(name)
+    if wrong:
+        raise SystemExit(f"wrong values, or a check that is blind: {', '.join(wrong)}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,114 @@
+import json
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+import tuner
+from tests.support.models import assert_matches, model, network, onnx_runtime, random_feeds
+from tests.support.processes import run_tuner
+
+SHAPE = ("--input-shape", "x=2x3x12x12")
+C_PROGRAM = """
+#include <stdio.h>
+#include <stdlib.h>
+#include "model.h"
+int main(int count, char **arguments) {
+  model_module *module;
+  if (model_create(arguments[1], 2, &module)) return 1;
+  void *x = malloc(MODEL_INPUT_0_BYTES), *y = malloc(MODEL_OUTPUT_0_BYTES);
+  void *workspace = aligned_alloc(MODEL_ALIGNMENT, model_workspace_bytes(module));
+  if (!fread(x, MODEL_INPUT_0_BYTES, 1, stdin)) return 2;
+  if (model_run(module, (const void *[]){x}, (void *[]){y}, workspace)) return 3;
+  fwrite(y, MODEL_OUTPUT_0_BYTES, 1, stdout);
+  model_destroy(module);
+  free(x), free(y), free(workspace);
+}
+"""
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("model")
+    onnx.save(network(), path := folder / "net.onnx")
+    tuned = run_tuner("tune", path, *SHAPE, "--trials", 3, "-o", folder / "log.jsonl")
+    assert "\nall " in tuned.stdout
+    run_tuner("compile", path, *SHAPE, "--log", folder / "log.jsonl", "--strict", "-o", folder)
+    return folder
+
+
+def test_run_gives_right_values_and_a_profile(built):
+    feeds = random_feeds(tuner.load(built).inputs.values())
+    np.savez("in.npz", **feeds)
+    lines = run_tuner(
+        "run", built, "-i", "in.npz", "-o", "out.npz", "--profile"
+    ).stdout.splitlines()
+    assert_matches(dict(np.load("out.npz")), onnx_runtime(network(), feeds))
+    rows = [line.split() for line in lines[2:-1]]
+    assert {row[-1]: row[3] for row in rows} == {"a": "1", "c": "2", "g": "1", "y": "1"}
+    assert sum(float(row[2].rstrip("%")) for row in rows) == pytest.approx(100, abs=0.5)
+
+
+def test_bench_compares_with_onnx_runtime(built):
+    same = json.loads(run_tuner("bench", built, "--against", built / "net.onnx", "--json").stdout)
+    assert same["speed_up"] > 0 < same["onnxruntime"]["median_ms"]
+    assert same["relative_error"] < 1e-5
+    other = network()
+    other.graph.node[1].op_type = "Abs"
+    onnx.save(other, "other.onnx")
+    printed = run_tuner("bench", built, "--against", "other.onnx").stdout
+    assert float(printed.split()[-1]) > 0.1
+    onnx.save(model("(float[2] z) => (float[2] y) { y = Relu(z) }"), "other.onnx")
+    assert (
+        "cannot run other.onnx"
+        in run_tuner("bench", built, "--against", "other.onnx", status=2).stderr
+    )
+
+
+@pytest.mark.parametrize(
+    "route", [["libmodel.so"], ["model.c", "-march=native", "-fsanitize=address"]]
+)
+def test_a_c_program_runs_the_model_from_the_library_or_the_source(built, route):
+    Path("main.c").write_text(C_PROGRAM)
+    command = ["cc", "-O1", "-fopenmp", "-Wno-psabi", f"-I{built}", "main.c", built / route[0]]
+    subprocess.run([*command, *route[1:], "-lm", "-o", "main"], check=True)
+    feeds = random_feeds(tuner.load(built).inputs.values())
+    run = ["./main", built / "weights.bin"]
+    environment = {"ASAN_OPTIONS": "detect_leaks=0"}
+    output = subprocess.check_output(run, input=feeds["x"].tobytes(), env=environment)
+    assert_matches(
+        {"y": np.frombuffer(output, np.float32).reshape(2, 10)}, onnx_runtime(network(), feeds)
+    )
+
+
+def test_threads_share_one_module(built):
+    module = tuner.load(built)
+    feeds = [random_feeds(module.inputs.values(), seed) for seed in range(4)]
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(module.run, feeds * 25))
+    for got, expected in zip(
+        results, [onnx_runtime(network(), f) for f in feeds] * 25, strict=True
+    ):
+        assert_matches(got, expected)
+
+
+def test_explain_shows_each_kernel(built):
+    printed = run_tuner("explain", built / "net.onnx", *SHAPE, "--log", built / "log.jsonl").stdout
+    assert printed.count("# Schedule tree") == printed.count("\ntuned (") == 4
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ((), "'x' is [batch, 3, 12, 12]. Bind them with --input-shape"),
+        (("--input-shape", "x:2x3"), "write NAME=1x128"),
+        ((*SHAPE, *SHAPE), "given twice"),
+        ((*SHAPE, "--strict"), "nor are 1 more"),
+    ],
+)
+def test_bad_input_exits_with_2(built, flags, message):
+    assert message in run_tuner("compile", built / "net.onnx", *flags, "-o", "out", status=2).stderr
+    assert not Path("out").exists()

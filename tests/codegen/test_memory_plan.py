@@ -1,0 +1,22 @@
+import itertools
+import random
+
+import pytest
+
+from tuner.codegen.memory_plan import Lifetime, by_liveness
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_buffers_that_are_alive_together_never_overlap(seed):
+    rng = random.Random(seed)
+    spans = (sorted(rng.choices(range(12), k=2)) for _ in range(30))
+    buffers = {name: Lifetime(rng.randint(1, 999), *span) for name, span in enumerate(spans)}
+    offsets, total = by_liveness(buffers)
+    assert all(offsets[n] % 64 == 0 and offsets[n] + b.bytes <= total for n, b in buffers.items())
+    for (i, a), (j, b) in itertools.combinations(buffers.items(), 2):
+        if a.first <= b.last and b.first <= a.last:
+            assert offsets[i] + a.bytes <= offsets[j] or offsets[j] + b.bytes <= offsets[i]
+
+
+def test_a_chain_needs_two_buffers():
+    assert by_liveness({n: Lifetime(640, n, n + 1) for n in range(50)})[1] == 2 * 640

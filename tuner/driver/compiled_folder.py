@@ -1,0 +1,98 @@
+"""Writes a compiled folder: links the kernels, packs the weights and describes the result."""
+
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from tuner.base.files import checksum
+from tuner.base.target import Target
+from tuner.base.version import VERSION
+from tuner.codegen.c_module import print_header, print_module
+from tuner.codegen.module_plan import ModulePlan, Prepared
+from tuner.driver.kernel_builds import BuiltKernel, link
+from tuner.driver.lookup import Choice
+from tuner.ops.evaluate import evaluate
+from tuner.ops.functions import Array
+from tuner.ops.program import Program
+from tuner.ops.task_graph import Role, Slot, TaskGraph
+from tuner.runtime.library import write_weights
+from tuner.runtime.manifest import (
+    MANIFEST_FILE,
+    RECORDS_FILE,
+    WEIGHTS_FILE,
+    CallInfo,
+    KernelInfo,
+    Manifest,
+)
+from tuner.schedule.trace import replay
+from tuner.store.log import format_log
+
+
+def write_folder(
+    folder: Path,
+    graph: TaskGraph,
+    constants: Sequence[Array],
+    chosen: Mapping[str, tuple[Choice, BuiltKernel]],
+    target: Target,
+    threads: int,
+    prefix: str,
+) -> None:
+    """`chosen` is by the tasks' keys."""
+    arch, kernels = target.arch, {key: chosen[key][1] for key in graph.distinct}
+    plan, binary = link(graph, kernels, arch, prefix, is_packed=True)
+    with (folder / WEIGHTS_FILE).open("wb") as file:
+        write_weights(file, plan.fingerprint, _packed_weights(plan, kernels, constants))
+    numbers, limits = {key: n for n, key in enumerate(kernels)}, graph.index_limits()
+    inputs = {Slot(Role.INPUT, number): tensor for number, tensor in enumerate(graph.inputs)}
+    choices = [(call.task, chosen[key][0]) for key, call in graph.distinct.items()]
+    manifest = Manifest(
+        version=VERSION,
+        name=prefix,
+        target=target.name,
+        threads=threads,
+        machine=arch.machine,
+        cpu_features=tuple(sorted(arch.features)),
+        inputs=graph.inputs,
+        outputs=graph.outputs,
+        constants=graph.constants,
+        kernels=tuple(KernelInfo(task.label, c.status, c.reason) for task, c in choices),
+        calls=tuple(CallInfo(numbers[call.task.key], call.node) for call in graph.calls),
+        index_limits={t.name: limits[slot] for slot, t in inputs.items() if slot in limits},
+        library_sha256=hashlib.sha256(binary).hexdigest(),
+        weights_sha256=checksum(folder / WEIGHTS_FILE),
+    )
+    records = {id(c.entry): c.entry.record for _, c in choices if c.entry}
+    (folder / manifest.library_file).write_bytes(binary)
+    (folder / f"{prefix}.h").write_text(print_header(prefix, graph.inputs, graph.outputs, threads))
+    (folder / f"{prefix}.c").write_text(print_module(plan, arch, prefix, with_kernels=True))
+    (folder / RECORDS_FILE).write_text(format_log(records.values()))
+    (folder / MANIFEST_FILE).write_text(manifest.to_json() + "\n")
+
+
+def _packed_weights(
+    plan: ModulePlan, kernels: Mapping[str, BuiltKernel], constants: Sequence[Array]
+) -> Iterator[Array]:
+    """One at a time, so that no second copy of a model's weights is ever held."""
+    programs: dict[str, Program] = {}
+    for place in plan.stored:
+        if not isinstance(place, Prepared):
+            yield constants[place.number]
+            continue
+        call = plan.graph.calls[place.call]
+        if (key := call.task.key) not in programs:
+            programs[key] = replay(call.task.program, kernels[key].steps).program
+        arrays = {
+            tensor.name: constants[slot.number].reshape(tensor.shape)
+            for tensor, slot in zip(programs[key].inputs, call.inputs, strict=True)
+            if slot.role == Role.CONSTANT
+        }
+        yield _compute(programs[key], place.statement, arrays)
+
+
+def _compute(program: Program, name: str, arrays: dict[str, Array]) -> Array:
+    if name not in arrays:
+        statement = program.statement(name)
+        for source in statement.sources:
+            _compute(program, source, arrays)
+        arrays[name] = evaluate(statement, arrays)
+    return arrays[name]

@@ -1,0 +1,140 @@
+"""Builds and checks many tasks' kernels as objects: on all cores, and each only once."""
+
+import hashlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from pathlib import Path
+
+from pydantic import BaseModel, ConfigDict
+
+import tuner
+from tuner.base.process_pool import map_in_processes
+from tuner.base.target import Architecture
+from tuner.base.trial import Decisions, Steps
+from tuner.codegen.c_kernel import KernelSource, join_kernels
+from tuner.codegen.c_module import print_module
+from tuner.codegen.generate import generate_kernel
+from tuner.codegen.module_plan import ModulePlan, plan_module
+from tuner.codegen.toolchain import build_library, build_object, compiler_identity
+from tuner.driver.kernel_cache import KernelCache
+from tuner.driver.workbench import (
+    BUILD_FAILURES,
+    CANDIDATE_PREFIX,
+    Workbench,
+    as_candidate_error,
+)
+from tuner.measure.device import CandidateError, LocalDevice
+from tuner.ops.task import digest
+from tuner.ops.task_graph import TaskCall, TaskGraph
+from tuner.schedule.trace import replay
+
+
+class BuiltKernel(BaseModel):
+    """Where this machine can run it, its results have been checked."""
+
+    model_config = ConfigDict(frozen=True, ser_json_bytes="base64", val_json_bytes="base64")
+
+    steps: Steps
+    default_decisions: Decisions | None
+    """Given where the default was asked for."""
+    source: KernelSource
+    object_code: bytes
+
+
+@dataclass(frozen=True)
+class Order:
+    call: TaskCall
+    schedules: Sequence[Steps | None]
+    """None stands for the default."""
+
+
+Built = BuiltKernel | CandidateError
+
+
+def build_kernels(orders: Sequence[Order], arch: Architecture, threads: int) -> list[list[Built]]:
+    """A result for each order and schedule."""
+    store = KernelCache()
+    tools = [_own_digest(), compiler_identity(arch), arch.name, arch.missing_features(), threads]
+    keys = [[_key(tools, order.call, steps) for steps in order.schedules] for order in orders]
+    results: dict[str, Built] = {}
+    missing: list[tuple[list[str], Order]] = []
+    for order, own in zip(orders, keys, strict=True):
+        results |= {k: BuiltKernel.model_validate_json(d) for k in own if (d := store.get(k))}
+        wanted = {k: s for k, s in zip(own, order.schedules, strict=True) if k not in results}
+        if wanted:
+            missing.append((list(wanted), replace(order, schedules=list(wanted.values()))))
+    for built in map_in_processes(partial(_builder, arch, threads), missing):
+        results |= built
+    if missing:
+        store.trim()
+    return [[results[key] for key in own] for own in keys]
+
+
+def link(
+    graph: TaskGraph,
+    kernels: Mapping[str, BuiltKernel],
+    arch: Architecture,
+    prefix: str,
+    is_packed: bool,
+) -> tuple[ModulePlan, bytes]:
+    """`kernels` are by their tasks' keys."""
+    plan = plan_module(graph, {key: kernel.source for key, kernel in kernels.items()}, is_packed)
+    source = print_module(plan, arch, prefix, with_kernels=False)
+    return plan, build_library(source, arch, [kernel.object_code for kernel in kernels.values()])
+
+
+@cache
+def _own_digest() -> str:
+    """Of this installation's code, which decides what a task and its steps become."""
+    files = sorted(p for p in Path(tuner.__file__).parent.rglob("*") if p.suffix in (".py", ".in"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()
+
+
+def _key(tools: list[object], call: TaskCall, steps: Steps | None) -> str:
+    program = call.task.program
+    labels = [t.label for t in program.tensors()]
+    labels += [axis.label for statement in program.statements for axis in statement.all_axes]
+    return digest([tools, call.task.key, call.task.op, labels, sorted(call.fixed), steps])
+
+
+@contextmanager
+def _builder(
+    arch: Architecture, threads: int
+) -> Iterator[Callable[[tuple[list[str], Order]], dict[str, Built]]]:
+    def build(item: tuple[list[str], Order]) -> dict[str, Built]:
+        keys, order = item
+        bench, results = Workbench(order.call.task, arch, threads, order.call.fixed), {}
+        for key, steps in zip(keys, order.schedules, strict=True):
+            results[key] = built = _build_and_check(bench, steps, device)
+            if isinstance(built, BuiltKernel):
+                store.put(key, built.model_dump_json().encode())
+        return results
+
+    store = KernelCache()
+    with closing(LocalDevice()) as device:
+        yield build
+
+
+def _build_and_check(bench: Workbench, steps: Steps | None, device: LocalDevice) -> Built:
+    task, arch = bench.task, bench.arch
+    if can_run := not arch.missing_features():
+        device.start()
+    try:
+        decisions = bench.space.default.decisions if steps is None else None
+        steps = bench.default_steps if steps is None else steps
+        source = generate_kernel(task, replay(task.program, steps), arch, bench.fixed)
+        code = build_object(join_kernels([source]), arch)
+        kernel = BuiltKernel(
+            steps=steps, default_decisions=decisions, source=source, object_code=code
+        )
+        if can_run:
+            alone = TaskGraph.of_task(task, bench.fixed)
+            _, binary = link(alone, {task.key: kernel}, arch, CANDIDATE_PREFIX, is_packed=False)
+            device.check(bench.problem, [binary], bench.first_run_limit_s)
+    except BUILD_FAILURES as error:
+        return as_candidate_error(error)
+    except CandidateError as error:
+        return error
+    return kernel

@@ -1,0 +1,153 @@
+"""The first and the last step of tuning a model, which both run it whole.
+
+Inside a model a kernel meets cold weights and its neighbours' data, so the winner of a hot loop may
+lose there. The last round therefore picks each task's winner by its time inside the model.
+"""
+
+import statistics
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from tuner.base.target import measurable_target
+from tuner.base.trial import ranked
+from tuner.driver import batches
+from tuner.driver.final_round import Result, Schedule, conclude
+from tuner.driver.kernel_builds import BuiltKernel, Order, build_kernels
+from tuner.driver.model_timing import ModelTimer, Timing
+from tuner.measure.device import CandidateError, LocalDevice
+from tuner.measure.host_lock import HostLock
+from tuner.ops.task_graph import TaskGraph
+from tuner.search.verdict import ratio, winner
+from tuner.store import jobs, records, trials
+from tuner.store.database import Database
+from tuner.store.jobs import Phase
+from tuner.store.record import Record, schedule_id
+from tuner.store.tables import JobRow, JobTaskRow
+
+_SURVEY_S = 0.5
+_LOADED_BYTES = 1 << 30
+"""Each variant of the model holds its own packed weights."""
+
+
+@dataclass(frozen=True)
+class _Field:
+    """A task's entrants, the default first."""
+
+    row: JobTaskRow
+    standing: Record | None
+    schedules: list[Schedule]
+    kernels: list[BuiltKernel]
+
+    def winner(self, timings: Sequence[Timing]) -> int:
+        samples = [timing.by_task[self.row.task_key] for timing in timings[: len(self.kernels)]]
+        held = self.standing and self.standing.schedule_id
+        holders = [at for at, s in enumerate(self.schedules) if schedule_id(s.steps) == held]
+        return winner(samples, [*holders, 0])
+
+
+class ModelRounds:
+    def __init__(
+        self, db: Database, job: JobRow, graph: TaskGraph, device: LocalDevice, host: HostLock
+    ) -> None:
+        self._db, self._job, self._graph, self._host = db, job, graph, host
+        self._arch = measurable_target(job.target).arch
+        self._timer = ModelTimer(graph, self._arch, job.threads, device, host)
+
+    def survey(self) -> None:
+        """Times the untuned model, which shows where trials can gain most."""
+        db, job = self._db, self._job
+        orders = [Order(self._graph.distinct[row.task_key], [None]) for row in job.tasks]
+        with self._host.working():
+            results = build_kernels(orders, self._arch, job.threads)
+        defaults = {}
+        for row, [built] in zip(job.tasks, results, strict=True):
+            if isinstance(built, BuiltKernel):
+                defaults[row.task_key] = built
+            else:
+                jobs.update_task(db, row, phase=Phase.ENDED, error=default_failure(built))
+        if len(defaults) < len(job.tasks):
+            self._give_up("a task's default failed")
+            return
+        try:
+            [timing] = self._timer.time([defaults], _SURVEY_S)
+        except CandidateError as error:
+            self._give_up(f"{error.status}: {error}")
+            return
+        for row in job.tasks:
+            default_ms = statistics.median(timing.by_task[row.task_key])
+            jobs.update_task(db, row, default_ms=default_ms, best_relative=1.0)
+        jobs.update(db, job.id, default_ms=statistics.median(timing.whole))
+
+    def finish(self) -> None:
+        """Ends every task. If the tuned model is not the faster, each keeps its default."""
+        db, job, seconds = self._db, self._job, batches.model_round_s(self._job)
+        try:
+            fields = self._build_fields()
+            columns = range(max(len(field.kernels) for field in fields.values()))
+            variants = [_variant(fields, dict.fromkeys(fields, column)) for column in columns]
+            last = heat = self._timer.time(variants, seconds * 2 / 3)
+            picks = {key: field.winner(heat) for key, field in fields.items()}
+            if any(picks.values()):
+                last = self._timer.time([variants[0], _variant(fields, picks)], seconds / 3)
+        except CandidateError as error:
+            self._give_up(f"{error.status}: {error}")
+            return
+        untuned, tuned, note = last[0], last[-1], None
+        if not any(picks.values()) or ratio(tuned.whole, untuned.whole) >= 1:
+            tuned, picks = untuned, dict.fromkeys(picks, 0)
+            note = "nothing that was tried made the whole model faster, so it keeps its defaults"
+        best_ms = statistics.median(tuned.whole)
+        default_ms = best_ms / ratio(tuned.whole, untuned.whole)
+        jobs.update(db, job.id, default_ms=default_ms, best_ms=best_ms, note=note)
+        for key, field in fields.items():
+            samples = tuned.by_task[key]
+            relative = ratio(samples, untuned.by_task[key]) if picks[key] else 1.0
+            result = Result(field.schedules[picks[key]], field.schedules, samples, relative)
+            conclude(db, job, field.row, self._graph.distinct[key].task, field.standing, result)
+
+    def _build_fields(self) -> dict[str, _Field]:
+        db, job = self._db, self._job
+        fitting = _LOADED_BYTES // max(sum(tensor.bytes for tensor in self._graph.constants), 1)
+        count = max(min(batches.model_finalists(job), fitting - 1), 1)
+        standings, rivals, orders = [], [], []
+        for row in job.tasks:
+            standings.append(records.best(db, row.task_key, job.target, job.threads))
+            timed = ranked(trials.of_same_task(db, job, row))
+            # The default's own time relative to itself is exactly one, and it is entered anyway.
+            finalists = [trial for trial in timed if trial.outcome.relative != 1][:count]
+            sources = filter(None, (standings[-1], *finalists))
+            rivals.append({schedule_id(s.steps): Schedule(s.decisions, s.steps) for s in sources})
+            schedules = [None, *(schedule.steps for schedule in rivals[-1].values())]
+            orders.append(Order(self._graph.distinct[row.task_key], schedules))
+        with self._host.working():
+            results = build_kernels(orders, self._arch, job.threads)
+        fields = {}
+        for row, standing, own, (default, *built) in zip(
+            job.tasks, standings, rivals, results, strict=True
+        ):
+            if isinstance(default, CandidateError):
+                raise default
+            schedules_, kernels = (
+                [Schedule(default.default_decisions or {}, default.steps)],
+                [default],
+            )
+            for (name, schedule), kernel in zip(own.items(), built, strict=True):
+                if isinstance(kernel, BuiltKernel) and name != schedule_id(default.steps):
+                    schedules_.append(schedule)
+                    kernels.append(kernel)
+            fields[row.task_key] = _Field(row, standing, schedules_, kernels)
+        return fields
+
+    def _give_up(self, cause: str) -> None:
+        """The tasks go on one by one, as named operators do."""
+        note = f"the model could not be timed as a whole ({cause})"
+        jobs.update(self._db, self._job.id, default_ms=None, best_ms=None, note=note)
+
+
+def default_failure(error: CandidateError) -> str:
+    return f"the default schedule failed ({error.status}): {error}"
+
+
+def _variant(fields: Mapping[str, _Field], picks: Mapping[str, int]) -> dict[str, BuiltKernel]:
+    """A task with too few entrants runs its last."""
+    return {key: f.kernels[min(picks[key], len(f.kernels) - 1)] for key, f in fields.items()}

@@ -1,0 +1,101 @@
+"""Times a whole model, and each task inside it, under several choices of kernels."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tuner.base.target import Architecture
+from tuner.codegen.module_plan import unpacked_fingerprint
+from tuner.driver.kernel_builds import BuiltKernel, link
+from tuner.driver.workbench import BUILD_FAILURES, CANDIDATE_PREFIX, as_candidate_error
+from tuner.measure.device import LocalDevice
+from tuner.measure.host_lock import HostLock
+from tuner.measure.problem import Expected, Launch, Problem
+from tuner.ops.task_graph import Role, Slot, TaskGraph
+
+_MOST_ROUNDS = 201
+_SLOWEST_FLOPS = 1e8
+_SLOWEST_BYTES_PER_S = 1e7
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Milliseconds, round by round."""
+
+    whole: list[float]
+    by_task: dict[str, list[float]]
+    """For one call of the task."""
+
+
+class ModelTimer:
+    """The weights are random, so that a job needs a model's graph and never its data."""
+
+    def __init__(
+        self,
+        graph: TaskGraph,
+        arch: Architecture,
+        threads: int,
+        device: LocalDevice,
+        host: HostLock,
+    ) -> None:
+        self._graph, self._arch, self._device, self._host = graph, arch, device, host
+        # Each kernel's values are checked on its own; here, that all stay within their memory.
+        nothing = Expected(np.empty(0, np.int64), np.empty(0), np.empty(0))
+        self._problem = Problem(_launch(graph, threads), (nothing,) * len(graph.outputs))
+
+    def time(self, variants: Sequence[Mapping[str, BuiltKernel]], seconds: float) -> list[Timing]:
+        """Interleaved. Each variant has a kernel for every task."""
+        graph = self._graph
+        try:
+            with self._host.working():
+                binaries = [
+                    link(graph, v, self._arch, CANDIDATE_PREFIX, False)[1] for v in variants
+                ]
+        except BUILD_FAILURES as error:
+            raise as_candidate_error(error) from None
+        limit_s = 60 + sum(call.task.flops for call in graph.calls) / _SLOWEST_FLOPS
+        limit_s += sum(tensor.bytes for tensor in graph.constants) / _SLOWEST_BYTES_PER_S
+        with self._host.timing():
+            samples = self._device.profile(
+                self._problem, binaries, limit_s, _MOST_ROUNDS, seconds, len(graph.calls)
+            )
+        keys = np.array([call.task.key for call in graph.calls])
+        return [
+            Timing(
+                rounds.sum(axis=1).tolist(),
+                {key: rounds[:, keys == key].mean(axis=1).tolist() for key in graph.distinct},
+            )
+            # A kernel may take less than the clock's step.
+            for rounds in np.maximum(samples, 1e-6)
+        ]
+
+
+def _launch(graph: TaskGraph, threads: int) -> Launch:
+    slots = {Slot(Role.INPUT, n): tensor for n, tensor in enumerate(graph.inputs)}
+    slots |= {Slot(Role.CONSTANT, n): tensor for n, tensor in enumerate(graph.constants)}
+    tensors = {slot: replace(t, name=f"{slot.role}{slot.number}") for slot, t in slots.items()}
+    bounds = _weight_bounds(graph) | graph.index_limits()
+    return Launch(
+        inputs=tuple(tensors.values()),
+        outputs=graph.outputs,
+        constants=tuple(t.name for slot, t in tensors.items() if slot.role == Role.CONSTANT),
+        prefix=CANDIDATE_PREFIX,
+        fingerprint=unpacked_fingerprint(graph),
+        threads=threads,
+        seed=0,
+        bounds={tensor.name: bounds[slot] for slot, tensor in tensors.items() if slot in bounds},
+    )
+
+
+def _weight_bounds(graph: TaskGraph) -> dict[Slot, float]:
+    """Weights that keep activations near one: infinities and subnormals would bend the times."""
+    bounds: dict[Slot, float] = {}
+    for call in graph.calls:
+        main = call.task.main
+        terms = math.prod(axis.extent for axis in main.reduce_axes)
+        for tensor, slot in zip(call.task.program.inputs, call.inputs, strict=True):
+            if slot.role == Role.CONSTANT and tensor.dtype.is_float and tensor.name in main.sources:
+                bounds[slot] = math.sqrt(3 / terms)
+    return bounds

@@ -1,0 +1,143 @@
+"""Reads a workload as the user gave it: operators, an ONNX model or an AutoTVM log."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Union
+
+from tuner.base.errors import InputError
+from tuner.base.files import PathLike, decode_text, parse_json, read_bytes, read_start
+from tuner.driver.request import MAX_WORKLOAD_BYTES, is_model
+from tuner.ops.autotvm import convert_log, is_autotvm_log
+from tuner.ops.functions import Array
+from tuner.ops.task_graph import TaskGraph, tensor_infos
+from tuner.ops.workload import operator_task
+from tuner.runtime import arrays
+from tuner.runtime.npz import read_npz
+from tuner.store.log import MAX_LOG_BYTES
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+    from tuner.driver.models import Model
+
+Workload = Union[Mapping[str, Any], PathLike, "ModelProto"]
+Constants = Mapping[str, Any] | PathLike
+InputShapes = Mapping[str, Sequence[int]]
+
+_FIRST_ONNX_BYTE = b"\x08"
+
+
+@dataclass(frozen=True)
+class Operators:
+    """One operator or several named ones, as JSON data."""
+
+    spec: dict[str, Any]
+    is_autotvm: bool = False
+    skipped: str | None = None
+
+
+@dataclass(frozen=True)
+class Compilable:
+    graph: TaskGraph
+    constants: Sequence[Array]
+    name: str
+    other_keys: tuple[str, ...] = ()
+    """Records under these apply too: an operator's, tuned with other inputs constant."""
+
+
+def read_tunable(
+    workload: Workload, input_shapes: InputShapes | None, constants: Constants | None
+) -> Operators | Model:
+    source = _read(workload, input_shapes, constants)
+    if isinstance(source, Operators) and constants is not None:
+        raise InputError("--constants is for tuning models; name an operator's in its `constant`")
+    if isinstance(source, Operators) and is_model(source.spec):
+        raise InputError("a model's id is for REST; give the ONNX file's path here")
+    return source
+
+
+def read_compilable(
+    workload: Workload, input_shapes: InputShapes | None, constants: Constants | None
+) -> Compilable:
+    source = _read(workload, input_shapes, constants)
+    if not isinstance(source, Operators):
+        return Compilable(*source.extract(), "model")
+    if source.is_autotvm:
+        raise InputError("an AutoTVM log can only be tuned; compile a model or one operator")
+    task = operator_task(source.spec)
+    infos = {info.name: info for info in tensor_infos(task.program.inputs)}
+    if isinstance(constants, str | os.PathLike):
+        constants = read_npz(Path(constants), infos, "constant")
+    constants = {} if constants is None else constants
+    arrays.check_names("constant", constants, infos, required=False)
+    given = [tensor for tensor in task.program.inputs if tensor.label in constants]
+    fixed = frozenset(tensor.name for tensor in given)
+    values = [arrays.readable(constants[t.label], infos[t.label]) for t in given]
+    return Compilable(
+        TaskGraph.of_task(task.with_constants(fixed), fixed), values, task.op, (task.key,)
+    )
+
+
+def from_autotvm(text: str) -> Operators:
+    converted = convert_log(text)
+    return Operators(converted.operators, True, converted.skipped)
+
+
+def _read(
+    workload: Workload, input_shapes: InputShapes | None, constants: Constants | None
+) -> Operators | Model:
+    """A model's `constants` become part of it."""
+    if _is_onnx(workload):
+        from tuner.driver.models import open_model
+
+        return open_model(workload, input_shapes, constants)
+    if input_shapes:
+        raise InputError("--input-shape is for ONNX models; an operator's fields give its sizes")
+    if isinstance(workload, str | os.PathLike):
+        return _read_file(Path(workload))
+    try:
+        data = json.loads(json.dumps(workload, default=_plain))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InputError(f"a workload is a dict, a path or an onnx.ModelProto: {error}") from None
+    return _operators(data)
+
+
+def _is_onnx(workload: object) -> bool:
+    if not isinstance(workload, str | os.PathLike):
+        return type(workload).__name__ == "ModelProto"
+    path = Path(workload)
+    return path.suffix.lower() == ".onnx" or (
+        path.is_file() and read_start(path, 1) == _FIRST_ONNX_BYTE
+    )
+
+
+def _read_file(path: Path) -> Operators:
+    data = read_bytes(path, MAX_LOG_BYTES)
+    try:
+        if is_autotvm_log(text := decode_text(data)):
+            return from_autotvm(text)
+        if len(data) > MAX_WORKLOAD_BYTES:
+            raise InputError(f"it is larger than the limit of {MAX_WORKLOAD_BYTES:,} bytes")
+        return _operators(parse_json(text))
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def _operators(data: Any) -> Operators:
+    if not isinstance(data, dict):
+        raise InputError(f"a workload is an object with an 'op' field, not {data!r:.60}")
+    return Operators(data)
+
+
+def _plain(value: Any) -> Any:
+    """NumPy's numbers and other mappings, as JSON has them."""
+    if isinstance(value, Mapping):
+        return dict(value)
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    raise TypeError(f"it holds a {type(value).__name__}")

@@ -1,0 +1,58 @@
+"""Turns an imported graph into tasks. Tuning and compiling both get theirs here."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from tuner.base.abi import TensorInfo
+from tuner.graph.fusion import find_groups
+from tuner.graph.graph import Graph
+from tuner.graph.passes.find_views import owner_of
+from tuner.graph.passes.pipeline import optimize
+from tuner.graph.task_programs import group_program
+from tuner.ops.functions import Array
+from tuner.ops.limits import check_size
+from tuner.ops.program import Program, Statement
+from tuner.ops.task import Task
+from tuner.ops.task_graph import Role, Slot, TaskCall, TaskGraph
+
+_OPS_NAMED = 5
+_SHAPES_NAMED = 2
+
+
+def extract_tasks(graph: Graph) -> tuple[TaskGraph, list[Array]]:
+    """The tasks, and the values of their graph's constants."""
+    optimize(graph)
+    slots = {name: Slot(Role.INPUT, number) for number, name in enumerate(graph.inputs)}
+    slots |= {owner_of(graph, n): Slot(Role.OUTPUT, at) for at, n in enumerate(graph.outputs)}
+    slots |= {name: Slot(Role.CONSTANT, number) for number, name in enumerate(graph.constants)}
+    tasks: dict[str, Task] = {}
+    labels: Counter[str] = Counter()
+    calls = []
+    for number, group in enumerate(find_groups(graph)):
+        program, sources = group_program(graph, group)
+        main = max(group, key=lambda s: (s.iterations, bool(s.combine)))
+        origin, label = graph.origins[main.name], _label(graph, group, program)
+        if (key := Task(program, "", "").key) not in tasks:
+            check_size(program)
+            labels[label] += 1
+            unique = label if labels[label] == 1 else f"{label} #{labels[label]}"
+            tasks[key] = Task(program, origin.op.lower(), unique)
+        result = slots.setdefault(group[-1].name, Slot(Role.TEMPORARY, number))
+        inputs = tuple(slots[owner_of(graph, name)] for name in sources)
+        calls.append(TaskCall(tasks[key], inputs, (result,), origin.node))
+    constants = list(graph.constants.values())
+    infos = (TensorInfo(f"constant{n}", a.shape, a.dtype.name) for n, a in enumerate(constants))
+    ends = tuple(graph.inputs.values()), tuple(graph.outputs.values())
+    return TaskGraph(*ends, tuple(infos), tuple(calls)), constants
+
+
+def _label(graph: Graph, group: Sequence[Statement], program: Program) -> str:
+    """Such as `Conv+Relu 56x56x64, 64x64x3x3 -> 56x56x64`, with shapes as they are stored."""
+
+    def show(shape: tuple[int, ...]) -> str:
+        return "x".join(map(str, shape)) or "1"
+
+    ops = list(dict.fromkeys(graph.origins[statement.name].op for statement in group))
+    named = "+".join(ops[:_OPS_NAMED]) + "+..." * (len(ops) > _OPS_NAMED)
+    shapes = ", ".join(show(tensor.shape) for tensor in program.inputs[:_SHAPES_NAMED])
+    return " ".join(filter(None, (named, shapes, "->", show(group[-1].shape))))

@@ -1,0 +1,103 @@
+"""Sorts a graph's statements into the groups that become tasks, each with one result.
+
+A layer, whose sums are held in a register tile, takes the element-wise statements after it, which
+then work on its accumulators, and the padding before it. Others join the group that reads them.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+
+from tuner.graph.graph import Graph
+from tuner.graph.task_programs import group_program
+from tuner.ir.value import Call, Load, Op, reads
+from tuner.ops.program import Statement
+from tuner.schedule.operands import operands
+from tuner.search.prepare import wants_register_tile
+
+MAX_GROUP = 24
+
+_Readers = Mapping[str, Sequence[Statement]]
+
+
+def find_groups(graph: Graph) -> list[list[Statement]]:
+    """In an order in which they can run. A group's last statement is its result."""
+    readers = graph.readers()
+    statements = [s for s in graph.statements.values() if s.name not in graph.views]
+    positions = {statement.name: at for at, statement in enumerate(statements)}
+    tiles = {s.name for s in statements if s.combine and _is_layer(graph, s)}
+    groups: dict[str, list[Statement]] = {}
+    for tile in (s for s in statements if s.name in tiles):
+        group = _with_epilogue(graph, tile, readers, groups, positions)
+        groups |= dict.fromkeys((member.name for member in group), group)
+    for statement in reversed(statements):
+        if statement.name not in groups:
+            group = _group_to_join(graph, statement, readers, groups, tiles) or []
+            group.insert(0, statement)
+            groups[statement.name] = group
+    ends = (s for s in statements if groups[s.name][-1] is s)
+    return [sorted(groups[end.name], key=lambda s: positions[s.name]) for end in ends]
+
+
+def _is_layer(graph: Graph, statement: Statement) -> bool:
+    """A product of two tensors, or a window that overlaps itself: not a mere statistic."""
+    program, _ = group_program(graph, [statement])
+    match statement.body:
+        case Call(Op.MUL, (Load() as a, Load() as b)) if a != b:
+            pass
+        case _ if any(statement.iterations <= math.prod(t.shape) for t in program.inputs):
+            return False
+    return wants_register_tile(program, program.statements[0])
+
+
+def _with_epilogue(
+    graph: Graph,
+    tile: Statement,
+    readers: _Readers,
+    taken: Mapping[str, object],
+    positions: Mapping[str, int],
+) -> list[Statement]:
+    """The longest run of statements after it, at its own elements, that only the last leaves."""
+    members, best = {tile.name: tile}, [tile]
+    while len(members) < MAX_GROUP:
+        outside = [r for name in members for r in readers[name] if r.name not in members]
+        if not outside or any(r.name in taken or r.name in graph.views for r in outside):
+            break
+        step = min(outside, key=lambda reader: positions[reader.name])
+        own = (read for read in reads(step.body) if read.tensor in members)
+        point = step.element().subscripts
+        if step.combine or step.shape != tile.shape:
+            break
+        if not all(isinstance(read, Load) and read.subscripts == point for read in own):
+            break
+        members[step.name] = step
+        if all(reader is step for reader in outside):
+            best = list(members.values())
+    return best
+
+
+def _group_to_join(
+    graph: Graph,
+    statement: Statement,
+    readers: _Readers,
+    groups: Mapping[str, list[Statement]],
+    tiles: set[str],
+) -> list[Statement] | None:
+    own = readers[statement.name]
+    group = groups.get(own[0].name) if own else None
+    if not group or len(group) >= MAX_GROUP or any(groups.get(r.name) is not group for r in own):
+        return None
+    if any(take.tensor == statement.name for reader in own for take in reader.takes):
+        return None
+    if tiles.isdisjoint(member.name for member in group):
+        return group
+    if tiles.isdisjoint(reader.name for reader in own):
+        is_elementwise = not statement.combine and statement.shape == group[-1].shape
+        return group if is_elementwise else None
+    return group if _is_padding(graph, statement) else None
+
+
+def _is_padding(graph: Graph, statement: Statement) -> bool:
+    program, _ = group_program(graph, [statement])
+    [alone] = program.statements
+    padded = [operand.expression for operand in operands(program, alone) if operand.fill]
+    return not statement.combine and padded == [alone.body]

@@ -1,0 +1,156 @@
+"""A whole model as tensor expressions. Importing fills it in, and passes edit it in place.
+
+Passes see expressions, not ONNX operators, so they do not depend on how an exporter spelt things.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tuner.base.abi import TensorInfo
+from tuner.base.dtypes import DType
+from tuner.base.errors import InputError
+from tuner.graph.terms import Point, Tensor, Term, broadcast_shape
+from tuner.ir.simplify import simplify_value
+from tuner.ir.value import Op, Read, Take, Value, identity, map_reads, substitute
+from tuner.ops.functions import Array
+from tuner.ops.limits import MAX_ELEMENTS, MAX_MODEL_RANK
+from tuner.ops.program import Axis, Statement
+from tuner.ops.subscripts import find_stray_read
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The model's node that a statement comes from."""
+
+    op: str = ""
+    node: str = ""
+
+
+class Graph:
+    def __init__(self) -> None:
+        self.inputs: dict[str, TensorInfo] = {}
+        self.outputs: dict[str, TensorInfo] = {}
+        """As callers see them, by our names. Each output is a statement that nothing reads."""
+        self.constants: dict[str, Array] = {}
+        self.statements: dict[str, Statement] = {}
+        """Between passes, each comes after those that it reads."""
+        self.views: set[str] = set()
+        """Statements that share their source's memory, and so never run."""
+        self.tensors: dict[str, Tensor] = {}
+        self.origins: dict[str, Origin] = {}
+        self.origin = Origin()
+        """Of the statements that are defined next."""
+        self._numbers = itertools.count()
+
+    def add_input(self, info: TensorInfo) -> Tensor:
+        tensor = self._new_tensor(info.shape, DType(info.dtype))
+        self.inputs[tensor.name] = info
+        return tensor
+
+    def add_output(self, name: str, tensor: Tensor) -> None:
+        copy = self.define(tensor.shape, lambda at: tensor[at])
+        self.outputs[copy.name] = TensorInfo(name, tensor.shape, tensor.dtype.value)
+
+    def constant(self, array: Array) -> Tensor:
+        tensor = self._new_tensor(array.shape, DType(array.dtype.name))
+        self.constants[tensor.name] = np.require(array, requirements=("C", "A"))
+        return tensor
+
+    def define(self, shape: Sequence[int], element: Callable[[Point], Term]) -> Tensor:
+        return self.reduce(Op.ADD, shape, (), lambda at, _: element(at))
+
+    def map(self, function: Callable[..., Term], *operands: Tensor) -> Tensor:
+        """Element by element, with broadcasting."""
+        shape = broadcast_shape(*(operand.shape for operand in operands))
+        return self.define(shape, lambda at: function(*(o.spread(at) for o in operands)))
+
+    def reduce(
+        self,
+        combine: Op,
+        shape: Sequence[int],
+        extents: Sequence[int],
+        term: Callable[[Point, Point], Term],
+    ) -> Tensor:
+        """`term` takes a point of the result and a point among `extents`."""
+        axes, reduced = _axes("a", shape), _axes("r", extents)
+        body = term(tuple(a.index for a in axes), tuple(r.index for r in reduced)).value
+        reduced = tuple(axis for axis in reduced if axis.extent != 1)
+        if reduced and body.dtype == DType.BOOL:
+            raise InputError("it does not take bool")
+        tensor = self._new_tensor(shape, body.dtype)
+        if 0 in shape:
+            return self.constant(np.empty(shape, body.dtype.value))
+        if 0 in extents:
+            return self.define(shape, lambda _: Term(identity(combine, body.dtype)))
+        statement = Statement(tensor.name, axes, body, combine if reduced else None, reduced)
+        # Whatever a malformed model asks for, no kernel reads outside a tensor.
+        if find_stray_read(statement, self.tensors):
+            raise InputError("its inputs' shapes do not fit together")
+        self.origins[tensor.name] = self.origin
+        self.set_body(statement, body)
+        return tensor
+
+    def set_body(self, statement: Statement, body: Value) -> None:
+        simplified = simplify_value(body, statement.facts())
+        self.statements[statement.name] = replace(statement, body=simplified)
+
+    def map_reads(self, statement: Statement, change: Callable[[Read], Value]) -> None:
+        self.set_body(statement, map_reads(statement.body, change))
+
+    def readers(self) -> dict[str, list[Statement]]:
+        readers: dict[str, list[Statement]] = {name: [] for name in self.tensors}
+        for statement in self.statements.values():
+            for name in statement.sources:
+                readers[name].append(statement)
+        return readers
+
+    def rearrange(self, orders: Mapping[str, Sequence[int]]) -> None:
+        """Stores tensors with their dimensions in new orders, which may omit those of one element.
+
+        Only statements can change their order.
+        """
+
+        def reordered(read: Read) -> Read:
+            if (order := orders.get(read.tensor)) is None:
+                return read
+            if isinstance(read, Take):
+                read = replace(read, dimension=order.index(read.dimension))
+            return replace(read, subscripts=tuple(read.subscripts[d] for d in order))
+
+        for name, order in orders.items():
+            tensor = self.tensors[name]
+            self.tensors[name] = replace(tensor, shape=tuple(tensor.shape[d] for d in order))
+            if name in self.constants:
+                self.constants[name] = self.constants[name].reshape(self.tensors[name].shape)
+        for name, old in self.statements.items():
+            if orders.keys().isdisjoint((name, *old.sources)):
+                continue
+            kept = [old.axes[d] for d in orders.get(name, range(len(old.axes)))]
+            axes = _axes("a", self.tensors[name].shape)
+            reduced = _axes("r", [axis.extent for axis in old.reduce_axes])
+            pairs = zip((*kept, *old.reduce_axes), (*axes, *reduced), strict=True)
+            body = substitute(map_reads(old.body, reordered), {a.name: b.index for a, b in pairs})
+            self.statements[name] = Statement(name, axes, body, old.combine, reduced)
+
+    def _new_tensor(self, shape: Sequence[int], dtype: DType) -> Tensor:
+        shape = tuple(map(int, shape))
+        if min(shape, default=0) < 0:
+            raise InputError(f"its result would have the shape {list(shape)}")
+        if len(shape) > MAX_MODEL_RANK or math.prod(shape) > MAX_ELEMENTS:
+            raise InputError(
+                f"the shape {list(shape)} is beyond the limit of {MAX_ELEMENTS:,} elements "
+                f"in {MAX_MODEL_RANK} axes"
+            )
+        tensor = Tensor(f"t{next(self._numbers)}", shape, dtype)
+        self.tensors[tensor.name] = tensor
+        return tensor
+
+
+def _axes(letter: str, extents: Sequence[int]) -> tuple[Axis, ...]:
+    return tuple(Axis(f"{letter}{n}", int(e), f"{letter}{n}") for n, e in enumerate(extents))

@@ -1,0 +1,1 @@
+"""Reads ONNX models. The only package that imports `onnx`."""

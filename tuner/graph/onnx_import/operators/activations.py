@@ -1,0 +1,119 @@
+"""Functions of one tensor, element by element."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from tuner.graph.graph import Graph
+from tuner.graph.onnx_import.handler import Handler, one_of, require
+from tuner.graph.terms import Tensor, Term, apply, log_one_plus, where
+from tuner.ir.value import Op
+
+_LARGEST = float(np.finfo(np.float32).max)
+
+
+def _clamp(x: Term, low: float, high: float) -> Term:
+    return apply(Op.MIN, apply(Op.MAX, x, low), high)
+
+
+def _exp_minus_one(x: Term) -> Term:
+    """Near zero, `exp(x) - 1` would cancel. This form is for negative arguments."""
+    half = apply(Op.TANH, x * 0.5)
+    return (half + half) / (-half + 1)
+
+
+def _softplus(x: Term) -> Term:
+    return apply(Op.MAX, x, 0) + log_one_plus(apply(Op.EXP, -abs(x)))
+
+
+def _sign(x: Term) -> Term:
+    return where(x > 0, 1, where(x < 0, -1, x))
+
+
+def _plain(function: Callable[[Term], Term]) -> Callable[[Graph, Tensor], Tensor]:
+    def define(graph: Graph, x: Tensor) -> Tensor:
+        return graph.map(function, x)
+
+    return define
+
+
+def leaky_relu(graph: Graph, x: Tensor, *, alpha: float = 0.01) -> Tensor:
+    return graph.map(lambda x: where(x < 0, x * alpha, x), x)
+
+
+def prelu(graph: Graph, x: Tensor, slope: Tensor) -> Tensor:
+    return graph.map(lambda x, slope: where(x < 0, x * slope, x), x, slope)
+
+
+def elu(graph: Graph, x: Tensor, *, alpha: float = 1.0) -> Tensor:
+    return graph.map(lambda x: where(x < 0, _exp_minus_one(x) * alpha, x), x)
+
+
+def selu(
+    graph: Graph, x: Tensor, *, alpha: float = 1.6732631921768188, gamma: float = 1.0507010221481323
+) -> Tensor:
+    return graph.map(lambda x: x * gamma, elu(graph, x, alpha=alpha))
+
+
+def hard_sigmoid(graph: Graph, x: Tensor, *, alpha: float = 0.2, beta: float = 0.5) -> Tensor:
+    return graph.map(lambda x: _clamp(x * alpha + beta, 0, 1), x)
+
+
+def swish(graph: Graph, x: Tensor, *, alpha: float = 1.0) -> Tensor:
+    return graph.map(lambda x: x * apply(Op.SIGMOID, x * alpha), x)
+
+
+def gelu(graph: Graph, x: Tensor, *, approximate: str = "none") -> Tensor:
+    def by_tanh(x: Term) -> Term:
+        inner = x * (x * x * 0.044715 + 1) * math.sqrt(2 / math.pi)
+        return x * 0.5 * (apply(Op.TANH, inner) + 1)
+
+    one_of("approximate", approximate, "none", "tanh")
+    return graph.map(by_tanh if approximate == "tanh" else partial(apply, Op.GELU), x)
+
+
+def clip_by_attributes(
+    graph: Graph, x: Tensor, *, min: float = -_LARGEST, max: float = _LARGEST
+) -> Tensor:
+    return graph.map(lambda x: _clamp(x, min, max), x)
+
+
+def clip(graph: Graph, x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
+    for op, bound in ((Op.MAX, low), (Op.MIN, high)):
+        if bound:
+            require(math.prod(bound.shape) == 1, "its bounds must be single numbers")
+            x = graph.map(partial(apply, op), x, bound)
+    return x
+
+
+_FUNCTIONS: dict[str, Callable[[Term], Term]] = {
+    **{
+        name: partial(apply, Op(name.lower()))
+        for name in (
+            *("Abs", "Neg", "Sqrt", "Exp", "Log", "Sin", "Cos", "Tanh", "Erf"),
+            *("Floor", "Ceil", "Sigmoid", "Mish", "Not"),
+        )
+    },
+    "Reciprocal": lambda x: 1 / x,
+    "Relu": lambda x: apply(Op.MAX, x, 0),
+    "HardSwish": lambda x: x * _clamp(x * (1 / 6) + 0.5, 0, 1),
+    "Softplus": _softplus,
+    "Softsign": lambda x: x / (abs(x) + 1),
+    "Sign": _sign,
+    "IsNaN": lambda x: apply(Op.NE, x, x),
+}
+
+HANDLERS = (
+    *(Handler(name, _plain(function)) for name, function in _FUNCTIONS.items()),
+    Handler("LeakyRelu", leaky_relu),
+    Handler("PRelu", prelu),
+    Handler("Elu", elu),
+    Handler("Selu", selu),
+    Handler("HardSigmoid", hard_sigmoid),
+    Handler("Swish", swish),
+    Handler("Gelu", gelu),
+    Handler("Clip", clip_by_attributes),
+    Handler("Clip", clip, since=11),
+)

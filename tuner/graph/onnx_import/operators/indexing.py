@@ -1,0 +1,121 @@
+"""Operators that read at positions given by a tensor, and padding."""
+
+import math
+
+import numpy as np
+
+from tuner.graph.graph import Graph
+from tuner.graph.onnx_import.handler import Handler, distinct_axes, integers, one_of, require
+from tuner.graph.onnx_import.operators.movement import reshaped, sliced
+from tuner.graph.passes.fold_constants import constant_value
+from tuner.graph.terms import Point, Tensor, Term, nonnegative, number, where, with_item
+from tuner.ir.index import ZERO, constant
+from tuner.ops.evaluate import check_positions
+from tuner.ops.functions import Array
+from tuner.ops.limits import check_memory
+from tuner.schedule.operands import within
+
+
+def gather(graph: Graph, x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
+    def element(at: Point) -> Term:
+        point = (*at[:axis], ZERO, *at[axis + indices.rank :])
+        if known is not None and known.size == 1:
+            return x[with_item(point, axis, constant(known.item() % x.shape[axis]))]
+        return x.take(point, axis, indices[at[axis : axis + indices.rank]])
+
+    axis = x.axis(axis)
+    known = _checked_if_known(graph, indices, x.shape[axis])
+    return graph.define((*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]), element)
+
+
+def gather_elements(graph: Graph, x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
+    require(indices.rank == x.rank, "its data and its indices differ in rank")
+    _checked_if_known(graph, indices, x.shape[x.axis(axis)])
+    return graph.define(indices.shape, lambda at: x.take(at, x.axis(axis), indices[at]))
+
+
+def gather_nd(graph: Graph, x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
+    def position(at: Point) -> Term:
+        """Among the selected axes, merged. It is out of range if any coordinate is."""
+        total, is_valid = number(0, indices.dtype), nonnegative()
+        for axis, extent in enumerate(selected):
+            given = indices[(*at, constant(axis))]
+            is_valid &= (given > -extent - 1) & (given < extent)
+            total = total * extent + where(given < 0, given + extent, given)
+        return where(is_valid, total, math.prod(selected))
+
+    def element(at: Point) -> Term:
+        return table.take((*at[:batch_dims], ZERO, *at[lead:]), batch_dims, positions[at[:lead]])
+
+    require(0 <= batch_dims < indices.rank, f"batch_dims={batch_dims} is out of range")
+    lead, end = indices.rank - 1, batch_dims + indices.shape[-1]
+    fits = end <= x.rank and x.shape[:batch_dims] == indices.shape[:batch_dims]
+    require(fits, f"indices of shape {list(indices.shape)} do not fit {list(x.shape)}")
+    selected = x.shape[batch_dims:end]
+    table = reshaped(graph, x, (*x.shape[:batch_dims], math.prod(selected), *x.shape[end:]))
+    positions = graph.define(indices.shape[:-1], position)
+    _checked_if_known(graph, positions, math.prod(selected))
+    return graph.define((*positions.shape, *x.shape[end:]), element)
+
+
+def _checked_if_known(graph: Graph, indices: Tensor, extent: int) -> Array | None:
+    require(indices.dtype.is_integer, f"indices must be integers, not {indices.dtype}")
+    if (known := constant_value(graph, indices.name)) is not None:
+        check_positions(known, extent)
+    return known
+
+
+def pad_by_attributes(
+    graph: Graph, x: Tensor, pads: Array, *, mode: str = "constant", value: float = 0.0
+) -> Tensor:
+    return pad(graph, x, pads, graph.constant(np.array(value, x.dtype.value)), mode=mode)
+
+
+def pad(
+    graph: Graph,
+    x: Tensor,
+    pads: Array,
+    value: Tensor | None = None,
+    axes: Array | None = None,
+    *,
+    mode: str = "constant",
+) -> Tensor:
+    one_of("mode", mode, "constant", "reflect", "edge", "wrap")
+    chosen = distinct_axes(range(x.rank) if axes is None else axes, x.rank)
+    amounts = integers(pads)
+    require(len(amounts) == 2 * len(chosen), f"it needs {2 * len(chosen)} pads, not {len(amounts)}")
+    given = dict(zip(chosen, zip(amounts, amounts[len(chosen) :], strict=False), strict=True))
+    sides = [given.get(axis, (0, 0)) for axis in range(x.rank)]
+    kept = [range(max(-b, 0), e + min(a, 0)) for e, (b, a) in zip(x.shape, sides, strict=True)]
+    require(all(part.start <= part.stop for part in kept), "it crops more than there is")
+    x, sides = sliced(graph, x, kept), [(max(b, 0), max(a, 0)) for b, a in sides]
+    if mode == "constant":
+        return _pad_with(graph, x, sides, value)
+    for axis, ends in enumerate(sides):
+        if any(ends):
+            check_memory(8 * sum(ends))
+            require(x.shape[axis] > 0, "an empty axis has nothing to repeat")
+            positions = np.pad(np.arange(x.shape[axis]), ends, mode)  # type: ignore[call-overload]
+            x = gather(graph, x, graph.constant(positions), axis=axis)
+    return x
+
+
+def _pad_with(
+    graph: Graph, x: Tensor, sides: list[tuple[int, int]], value: Tensor | None
+) -> Tensor:
+    def element(at: Point) -> Term:
+        point = tuple(index - before for index, (before, _) in zip(at, sides, strict=True))
+        return where(nonnegative(*within(point, x.shape)), x[point], fill)
+
+    fill = reshaped(graph, value, ())[()] if value and 0 not in value.shape else number(0, x.dtype)
+    shape = [extent + sum(ends) for extent, ends in zip(x.shape, sides, strict=True)]
+    return graph.define(shape, (lambda _: fill) if 0 in x.shape else element)
+
+
+HANDLERS = (
+    Handler("Gather", gather),
+    Handler("GatherElements", gather_elements),
+    Handler("GatherND", gather_nd),
+    Handler("Pad", pad_by_attributes),
+    Handler("Pad", pad, since=11),
+)

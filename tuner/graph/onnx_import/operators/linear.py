@@ -1,0 +1,57 @@
+"""Matrix products."""
+
+from tuner.graph.graph import Graph
+from tuner.graph.onnx_import.handler import Handler, require
+from tuner.graph.onnx_import.operators.movement import reshaped
+from tuner.graph.terms import Item, Point, Tensor, Term, broadcast_shape
+from tuner.ir.value import Op
+
+
+def matmul(graph: Graph, a: Tensor, b: Tensor) -> Tensor:
+    def term(at: Point, inner: Point) -> Term:
+        *lead, i, j = at
+        return left.spread((*lead, i, inner[0])) * right.spread((*lead, inner[0], j))
+
+    require(a.rank > 0 and b.rank > 0, "it does not take scalars")
+    left = a if a.rank > 1 else reshaped(graph, a, (1, *a.shape))
+    right = b if b.rank > 1 else reshaped(graph, b, (*b.shape, 1))
+    (*_, m, k), (*_, depth, n) = left.shape, right.shape
+    require(k == depth, f"the shapes {list(a.shape)} and {list(b.shape)} cannot be multiplied")
+    batch = broadcast_shape(left.shape[:-2], right.shape[:-2])
+    product = graph.reduce(Op.ADD, (*batch, m, n), (k,), term)
+    shape = (*batch, *[m] * (a.rank > 1), *[n] * (b.rank > 1))
+    return product if shape == product.shape else reshaped(graph, product, shape)
+
+
+def gemm(
+    graph: Graph,
+    a: Tensor,
+    b: Tensor,
+    c: Tensor | None = None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Tensor:
+    def scaled(x: Tensor, factor: float) -> Tensor:
+        return x if factor == 1 else graph.map(lambda element: element * factor, x)
+
+    def term(at: Point, inner: Point) -> Term:
+        return a[turned((*at[:-1], *inner), transA)] * b[turned((*inner, at[-1]), transB)]
+
+    def turned(items: tuple[Item, ...], is_turned: int) -> tuple[Item, ...]:
+        return (*items[:-2], *reversed(items[-2:])) if is_turned else items
+
+    require(a.rank > 0 and b.rank == 2, "it needs a tensor and a matrix")
+    (*lead, k), (depth, n) = turned(a.shape, transA), turned(b.shape, transB)
+    require(k == depth, f"the shapes {list(a.shape)} and {list(b.shape)} cannot be multiplied")
+    product = scaled(graph.reduce(Op.ADD, (*lead, n), (k,), term), alpha)
+    if c is None or beta == 0:
+        return product
+    fits = broadcast_shape(c.shape, product.shape) == product.shape
+    require(fits, f"C does not broadcast to {list(product.shape)}")
+    return graph.map(Term.__add__, product, scaled(c, beta))
+
+
+HANDLERS = (Handler("MatMul", matmul), Handler("Gemm", gemm))

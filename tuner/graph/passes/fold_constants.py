@@ -1,0 +1,61 @@
+"""Computes what depends on constants alone, and writes scalars into the expressions."""
+
+from tuner.graph.graph import Graph
+from tuner.graph.passes.remove_dead import sources_first
+from tuner.graph.terms import number
+from tuner.ir.value import Load, Read, Value
+from tuner.ops.evaluate import evaluate
+from tuner.ops.functions import Array
+from tuner.ops.limits import check_memory
+from tuner.ops.program import Statement, byte_size
+
+_MAX_TERMS = 1 << 28
+"""A longer reduction is left to a kernel, which is far quicker than NumPy's broadcasting."""
+_LARGE_BYTES = 1 << 26
+
+
+def fold_constants(graph: Graph) -> None:
+    def as_literal(read: Read) -> Value:
+        if isinstance(read, Load) and is_scalar(read.tensor):
+            return number(graph.constants[read.tensor].item(), read.dtype).value
+        return read
+
+    def is_scalar(name: str) -> bool:
+        return name in graph.constants and graph.constants[name].ndim == 0
+
+    unread = {name: len(readers) for name, readers in graph.readers().items()}
+    for statement in list(graph.statements.values()):
+        if _fold(graph, statement):
+            for source in statement.sources:
+                unread[source] -= 1
+                if not unread[source]:
+                    del graph.constants[source]
+        elif any(map(is_scalar, statement.sources)):
+            graph.map_reads(statement, as_literal)
+
+
+def constant_value(graph: Graph, name: str) -> Array | None:
+    """Folds one tensor now. None if it depends on an input."""
+
+    def sources(name: str) -> tuple[str, ...]:
+        return graph.statements[name].sources if name in graph.statements else ()
+
+    for needed in sources_first([name], sources):
+        is_known = needed in graph.constants
+        if not (
+            is_known or (needed in graph.statements and _fold(graph, graph.statements[needed]))
+        ):
+            return None
+    return graph.constants[name]
+
+
+def _fold(graph: Graph, statement: Statement) -> bool:
+    is_long = bool(statement.combine) and statement.iterations > _MAX_TERMS
+    is_known = all(source in graph.constants for source in statement.sources)
+    if is_long or not is_known or statement.name in graph.outputs:
+        return False
+    if (size := byte_size(statement)) > _LARGE_BYTES:
+        check_memory(size + sum(array.nbytes for array in graph.constants.values()))
+    graph.constants[statement.name] = evaluate(statement, graph.constants)
+    del graph.statements[statement.name]
+    return True

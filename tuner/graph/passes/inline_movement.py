@@ -1,0 +1,29 @@
+"""Fuses transpositions, slices and broadcasts into their readers, as other subscripts."""
+
+from functools import partial
+
+from tuner.graph.graph import Graph
+from tuner.ir.value import Load, Read, Value, substitute
+from tuner.ops.program import Statement
+
+
+def inline_movement(graph: Graph) -> None:
+    for name, reader in list(graph.statements.items()):
+        if name not in graph.views:
+            graph.map_reads(reader, partial(_through_copy, graph, reader))
+
+
+def _through_copy(graph: Graph, reader: Statement, read: Read) -> Value:
+    copy = graph.statements.get(read.tensor)
+    if copy is None or copy.combine or copy.name in graph.views or not isinstance(read, Load):
+        return read
+    if not isinstance(copy.body, Load):
+        return read
+    subscripts = copy.body.subscripts
+    # A register tile packs whole axes, and a division in a subscript is not vectorised.
+    if reader.combine:
+        is_cheap = all(index.as_variable() for index in subscripts)
+    else:
+        is_cheap = all(isinstance(atom, str) for index in subscripts for atom, _ in index.terms)
+    point = {axis.name: index for axis, index in zip(copy.axes, read.subscripts, strict=True)}
+    return substitute(copy.body, point) if is_cheap else read

@@ -1,0 +1,39 @@
+"""Optimises an imported graph."""
+
+from collections.abc import Callable
+
+from tuner.graph.graph import Graph
+from tuner.graph.passes.choose_layouts import choose_layouts
+from tuner.graph.passes.drop_unit_axes import drop_unit_axes
+from tuner.graph.passes.find_views import find_views
+from tuner.graph.passes.fold_batch_norm import fold_batch_norm
+from tuner.graph.passes.fold_constants import fold_constants
+from tuner.graph.passes.inline_movement import inline_movement
+from tuner.graph.passes.merge_common import merge_common
+from tuner.graph.passes.recognize_gelu import recognize_gelu
+from tuner.graph.passes.recognize_layer_norm import recognize_layer_norm
+from tuner.graph.passes.remove_dead import remove_dead
+from tuner.graph.passes.store_for_reader import store_for_reader
+
+PASSES: tuple[Callable[[Graph], None], ...] = (
+    fold_constants,
+    merge_common,
+    recognize_layer_norm,
+    recognize_gelu,
+    drop_unit_axes,
+    merge_common,
+    fold_batch_norm,
+    fold_constants,
+    choose_layouts,
+    store_for_reader,
+    merge_common,
+    find_views,
+    inline_movement,
+)
+
+
+def optimize(graph: Graph) -> None:
+    remove_dead(graph)
+    for run_pass in PASSES:
+        run_pass(graph)
+        remove_dead(graph)

@@ -1,0 +1,49 @@
+"""What each operator computes, in NumPy."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tuner.base.dtypes import DType
+from tuner.ir.value import Op
+
+Array = NDArray[Any]
+
+REDUCERS = {Op.ADD: np.add, Op.MAX: np.maximum, Op.MIN: np.minimum}
+
+
+def numpy_function(op: Op, dtype: DType) -> Callable[..., Array]:
+    """For a result of the given type, to which the caller converts it."""
+    return _INTEGER_FUNCTIONS.get(op, _FUNCTIONS[op]) if dtype.is_integer else _FUNCTIONS[op]
+
+
+def _quotient(a: Array, b: Array) -> Array:
+    return np.where(b == 0, 0, (a - np.fmod(a, b)) // b)
+
+
+def _erf(x: Array) -> Array:
+    return np.asarray(np.frompyfunc(math.erf, 1, 1)(x), np.float64)
+
+
+_FUNCTIONS: dict[Op, Callable[..., Array]] = {
+    **{Op.ADD: np.add, Op.SUB: np.subtract, Op.MUL: np.multiply, Op.DIV: np.divide},
+    **{Op.MOD: np.mod, Op.POW: np.power, Op.NEG: np.negative, Op.ABS: np.abs},
+    **{Op.MIN: np.minimum, Op.MAX: np.maximum, Op.SQRT: np.sqrt, Op.CAST: np.asarray},
+    **{Op.FLOOR: np.floor, Op.CEIL: np.ceil, Op.EXP: np.exp, Op.LOG: np.log},
+    **{Op.SIN: np.sin, Op.COS: np.cos, Op.TANH: np.tanh, Op.ERF: _erf},
+    **{Op.FLOOR_DIV: np.floor_divide, Op.SELECT: np.where},
+    Op.SIGMOID: lambda x: 1 / (1 + np.exp(-x)),
+    Op.SILU: lambda x: x / (1 + np.exp(-x)),
+    Op.GELU: lambda x: 0.5 * x * (1 + _erf(x / math.sqrt(2))),
+    Op.MISH: lambda x: x * np.tanh(np.logaddexp(0, x)),
+    **{Op.LT: np.less, Op.LE: np.less_equal, Op.EQ: np.equal, Op.NE: np.not_equal},
+    **{Op.AND: np.logical_and, Op.OR: np.logical_or, Op.NOT: np.logical_not},
+}
+_INTEGER_FUNCTIONS: dict[Op, Callable[..., Array]] = {
+    Op.DIV: _quotient,
+    Op.MOD: lambda a, b: np.where(b == 0, 0, np.mod(a, b)),
+    Op.CAST: np.trunc,
+}

@@ -61,10 +61,17 @@ def test_bench_compares_with_onnx_runtime(built):
     onnx.save(other, "other.onnx")
     printed = run_tuner("bench", built, "--against", "other.onnx").stdout
     assert float(printed.split()[-1]) > 0.1
-    onnx.save(model("(float[2] z) => (float[2] y) { y = Relu(z) }"), "other.onnx")
+
+
+def test_bench_takes_the_inputs_that_were_fixed_from_its_file():
+    onnx.save(model("(float[6] x, int64[2] to) => (float[?,?] y) { y = Reshape(x, to) }"), "m.onnx")
+    np.savez("fixed.npz", to=[2, 3])
+    np.savez("all.npz", to=[2, 3], x=np.ones(6, np.float32))
+    run_tuner("compile", "m.onnx", "--constants", "fixed.npz", "-o", "out")
+    assert "takes to, which" in run_tuner("bench", "out", "--against", "m.onnx", status=2).stderr
     assert (
-        "cannot run other.onnx"
-        in run_tuner("bench", built, "--against", "other.onnx", status=2).stderr
+        "largest difference 0,"
+        in run_tuner("bench", "out", "--against", "m.onnx", "-i", "all.npz").stdout
     )
 
 

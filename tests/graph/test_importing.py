@@ -134,6 +134,7 @@ def test_a_shape_that_depends_on_data_is_refused_until_it_is_fixed():
         ("y = Cast<to=10>(x)", 18, "float16 is not supported"),
         ("y = Expand(x, huge)", 18, "beyond the limit"),
         ("y = Add(x, x)", 6, "convert the model to opset 9"),
+        ("y = GroupNormalization<num_groups=1>(x, w, w)", 18, "convert the model to opset 21"),
         ("y = Relu(x)", 999, "opset is 999"),
     ],
 )
@@ -168,6 +169,26 @@ def test_operators_mean_what_their_opset_says(nodes, opset, shape):
     text = f"(float[1,3,17,17] x) => (float[?,?,?,?] y) {{ {nodes} }}"
     weights = {"scales": np.float32([1, 1, 2, 1.5]), "half": np.float16([0.3])}
     assert assert_tasks_match(model(text, opset, **weights)).outputs[0].shape == shape
+
+
+@pytest.mark.parametrize("coordinates", ["asymmetric", "half_pixel", "pytorch_half_pixel"])
+@pytest.mark.parametrize("rounding", ["floor", "ceil", "round_prefer_floor", "round_prefer_ceil"])
+def test_resize_picks_the_pixels_that_onnx_runtime_does(coordinates, rounding):
+    options = f'nearest_mode="{rounding}", coordinate_transformation_mode="{coordinates}"'
+    text = f"(float[1,1,2,20] x) => (float[?,?,?,?] y) {{{{ y = Resize<{options}>(x, , {{}}) }}}}"
+    for tenths in range(1, 30):
+        assert_tasks_match(model(text.format("t"), t=np.float32([1, 1, 1, tenths / 10])))
+        assert_tasks_match(model(text.format(", t"), t=[1, 1, 2, 3 * tenths]))
+
+
+def test_large_integers_are_exact():
+    text = (
+        "(int32[3] a, int64[64] b) => (int32[1] m, int64[64] s) { m = ReduceMean(a) s = Add(b, k) }"
+    )
+    results = tuner.compile(model(text, k=2**53 + 1)).run(
+        {"a": np.int32([10**9] * 3), "b": np.arange(64)}
+    )
+    assert (results["m"].item(), results["s"][2].item()) == (10**9, 2**53 + 3)
 
 
 def test_a_models_own_functions_are_inlined():

@@ -65,6 +65,16 @@ def convolve(d, x, shape):
     return x
 
 
+def spread(d, x, shape):
+    if not 3 <= len(shape) <= 4 or math.prod(shape) > 1000:
+        return x
+    window, group = d.window(shape), d.rng.choice([g for g in (1, 1, 2) if shape[1] % g == 0])
+    weight = d.weight([shape[1], filters := d.size(), *window["kernel_shape"]])
+    window["dilations"] = [d.rng.randint(1, 2) for _ in shape[2:]]
+    window["output_padding"] = [d.rng.randrange(stride) for stride in window["strides"]]
+    return d.node("ConvTranspose", x, weight, d.weight([filters * group]), group=group, **window)
+
+
 def pool(d, x, shape):
     if not 3 <= len(shape) <= 5:
         return x
@@ -173,7 +183,7 @@ def resize(d, x, shape):
 STEPS = [
     *[convolve, combine] * 4,
     *[activate, reshape, transpose, batch_norm, multiply] * 2,
-    *(pool, mask, cut, join, pad, gather, reduce, resize),
+    *(spread, pool, mask, cut, join, pad, gather, reduce, resize),
 ]
 
 

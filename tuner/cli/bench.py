@@ -15,7 +15,7 @@ from tuner.base.errors import InputError, TunerError
 from tuner.cli.modules import input_arrays
 from tuner.cli.text import milliseconds
 from tuner.measure.host_lock import HostLock
-from tuner.runtime.module import Module, load
+from tuner.runtime.module import load
 from tuner.search.verdict import ratio
 
 Arrays = Mapping[str, NDArray[Any]]
@@ -32,12 +32,19 @@ def bench_module(
     folder: Path, against: Path | None, inputs: Path | None, threads: int | None, as_json: bool
 ) -> None:
     module = load(folder, threads)
-    arrays = input_arrays(folder, module, inputs)
-    calls: list[_Call] = [partial(module.run, arrays)]
+    session = _onnx_runtime(against, module.threads) if against else None
+    fixed = [i.name for i in session.get_inputs() if i.name not in module.inputs] if session else []
+    arrays = input_arrays(folder, module, inputs, fixed)
+    calls: list[_Call] = [partial(module.run, {n: a for n, a in arrays.items() if n not in fixed})]
     ours = calls[0]()
     result: dict[str, Any] = {"threads": module.threads}
-    if against:
-        calls.append(_onnx_runtime(against, module, arrays))
+    if session:
+        if missing := [name for name in fixed if name not in arrays]:
+            raise InputError(
+                f"{against} takes {', '.join(missing)}, which this module does not. If they were "
+                "fixed by --constants, add them to the file given to -i"
+            )
+        calls.append(partial(_run_session, session, list(module.outputs), arrays))
         differences = _differences(ours, calls[1]())
     with HostLock().timing():
         turns = _take_turns(calls, _ROUNDS if against else _ROUNDS // 3)
@@ -57,21 +64,27 @@ def bench_module(
     print(json.dumps(finite, indent=2) if as_json else "\n".join(lines))
 
 
-def _onnx_runtime(model: Path, module: Module, arrays: Arrays) -> _Call:
-    """With all its optimisations, on as many threads."""
+def _onnx_runtime(model: Path, threads: int) -> Any:
+    """With all its optimisations. Its exceptions have no common base."""
     try:
         import onnxruntime
     except ImportError:
         raise TunerError("--against needs ONNX Runtime: pip install onnxruntime") from None
-    options, names = onnxruntime.SessionOptions(), list(module.outputs)
-    options.intra_op_num_threads, options.log_severity_level = module.threads, 4
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 4
     try:
-        session = onnxruntime.InferenceSession(os.fspath(model), options, ["CPUExecutionProvider"])
-        session.run(names, arrays)
+        return onnxruntime.InferenceSession(os.fspath(model), options, ["CPUExecutionProvider"])
     except Exception as error:
-        # Its exceptions share no other base.
-        raise InputError(f"ONNX Runtime cannot run {model} as this module runs: {error}") from None
-    return lambda: dict(zip(names, session.run(names, arrays), strict=True))
+        raise InputError(f"ONNX Runtime cannot load {model}: {error}") from None
+
+
+def _run_session(session: Any, outputs: list[str], arrays: Arrays) -> Arrays:
+    try:
+        return dict(zip(outputs, session.run(outputs, arrays), strict=True))
+    except Exception as error:
+        raise InputError(
+            f"ONNX Runtime cannot run the model as this module runs: {error}"
+        ) from None
 
 
 def _differences(ours: Arrays, theirs: Arrays) -> dict[str, float]:

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections.abc import Collection
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tuner.base.dtypes import DType
+from tuner.base.errors import InputError
 from tuner.base.files import check_writable
 from tuner.cli.text import milliseconds, printable, table
 from tuner.measure.host_lock import HostLock
@@ -54,10 +56,12 @@ def run_module(
         _print_profile(folder, module, arrays)
 
 
-def input_arrays(folder: Path, module: Module, path: Path | None) -> dict[str, NDArray[Any]]:
+def input_arrays(
+    folder: Path, module: Module, path: Path | None, others: Collection[str] = ()
+) -> dict[str, NDArray[Any]]:
     """Without a file: random floats, valid indices, and ones for the rest, which masks accept."""
     if path:
-        return read_npz(path, module.inputs, "input")
+        return read_npz(path, module.inputs, "input", others)
     rng, limits, arrays = np.random.default_rng(0), read_manifest(folder).index_limits, {}
     for name, tensor in module.inputs.items():
         if DType(tensor.dtype).is_float:
@@ -65,6 +69,10 @@ def input_arrays(folder: Path, module: Module, path: Path | None) -> dict[str, N
         else:
             values = rng.integers(limits[name], size=tensor.shape) if name in limits else 1
         arrays[name] = np.full(tensor.shape, values, tensor.dtype)
+    try:
+        module.run(arrays)
+    except InputError as error:
+        raise InputError(f"random inputs do not suit this module ({error}); give -i") from None
     return arrays
 
 

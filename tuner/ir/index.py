@@ -7,7 +7,7 @@ bounds sizes and constants so that they cannot overflow.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 
@@ -160,3 +160,12 @@ def flatten(subscripts: Iterable[Index], shape: Iterable[int]) -> Index:
     for subscript, extent in zip(subscripts, shape, strict=True):
         offset = offset * extent + subscript
     return offset
+
+
+def unflatten(offset: Index, shape: Sequence[int]) -> list[Index]:
+    """The subscripts of the element at a row-major offset."""
+    inner = []
+    for extent in shape[:0:-1]:
+        offset, last = offset // max(extent, 1), offset % max(extent, 1)
+        inner.append(last)
+    return [offset, *reversed(inner)][: len(shape)]

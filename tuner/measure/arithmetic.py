@@ -43,7 +43,7 @@ def rounded(value: Array, error: Array, units: Array, dtype: DType) -> Bounded:
     """Adds the rounding of `units` in the given type, and overflows as it does."""
     if dtype.is_integer:
         # Float64 cannot follow an integer that is very large or has wrapped around.
-        is_exact = np.abs(value) <= min(dtype.extremes[1], 2.0**53)
+        is_exact = np.abs(value) <= min(dtype.extremes[1], 2.0**52)
         return Bounded(np.where(is_exact, value, 0), np.where(is_exact, error, np.inf))
     limits = np.finfo(dtype.value)
     error = error + (units * float(limits.eps) + float(limits.tiny))

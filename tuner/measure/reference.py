@@ -135,6 +135,8 @@ class _Evaluator:
 
     def _value(self, value: Value, point: Mapping[str, Integers]) -> Bounded:
         match value:
+            case Const(number, dtype) if dtype.is_integer and float(number) != number:
+                return Bounded(np.array(float(number)), np.array(np.inf))
             case Const(number):
                 return Bounded(np.array(float(number)), EXACT)
             case Holds(index):

@@ -53,7 +53,7 @@ def convert_log(text: str) -> Converted:
     left = f"{skipped.total()} of the AutoTVM log's {len(records)} records are skipped: "
     left += ", ".join(reasons)
     if not operators:
-        raise InputError(left)
+        raise InputError(left if records else "the AutoTVM log has no records")
     return Converted(operators, left if skipped else None)
 
 

@@ -2,7 +2,7 @@
 
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,18 +17,24 @@ from tuner.runtime.arrays import check_fit, check_names
 _HEADER_READERS = {1: np.lib.format.read_array_header_1_0, 2: np.lib.format.read_array_header_2_0}
 
 
-def read_npz(path: Path, tensors: Mapping[str, TensorInfo], role: str) -> dict[str, NDArray[Any]]:
-    """Checks each array's header against its tensor before any data is read."""
+def read_npz(
+    path: Path, tensors: Mapping[str, TensorInfo], role: str, others: Collection[str] = ()
+) -> dict[str, NDArray[Any]]:
+    """Checks each array's header against its tensor before any data is read.
+
+    `others` names arrays that may have any shape and type.
+    """
     arrays = {}
     try:
         with zipfile.ZipFile(path) as archive:
             members = {member.removesuffix(".npy"): member for member in archive.namelist()}
-            check_names(role, members, tensors, required=False)
+            check_names(role, members, [*tensors, *others], required=False)
             for name, member in members.items():
                 with archive.open(member) as file:
                     major, _ = np.lib.format.read_magic(file)
                     shape, _, dtype = _HEADER_READERS[major](file)
-                    check_fit(shape, dtype, tensors[name])
+                    if name in tensors:
+                        check_fit(shape, dtype, tensors[name])
                     file.seek(0)
                     arrays[name] = np.lib.format.read_array(file, allow_pickle=False)
     except InputError as error:

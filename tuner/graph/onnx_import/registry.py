@@ -11,17 +11,19 @@ from tuner.graph.onnx_import.operators import (
     normalization,
     reductions,
     resize,
+    transposed_conv,
     windows,
 )
 
 _FAMILIES = (
     *(activations, arithmetic, constants, indexing, linear),
-    *(movement, normalization, reductions, resize, windows),
+    *(movement, normalization, reductions, resize, transposed_conv, windows),
 )
 HANDLERS: tuple[Handler, ...] = tuple(h for family in _FAMILIES for h in family.HANDLERS)
 OPERATORS = frozenset(handler.op for handler in HANDLERS)
 
 
 def find_handler(op: str, opset: int) -> Handler | None:
-    usable = (handler for handler in HANDLERS if handler.op == op and handler.since <= opset)
-    return max(usable, key=lambda handler: handler.since, default=None)
+    """The one for that opset; or if all are for later ones, the first of those."""
+    own = sorted((h for h in HANDLERS if h.op == op), key=lambda handler: handler.since)
+    return next((h for h in reversed(own) if h.since <= opset), own[0]) if own else None

@@ -72,8 +72,9 @@ def _handler_or_problem(node: NodeProto, opset: int) -> Handler | str:
         return f"operator {op} in opset {opset}, which has none"
     version = onnx.defs.get_schema(op, opset).since_version
     # What did not change up to the oldest opset means the same in those before it.
-    if version != onnx.defs.get_schema(op, max(opset, OLDEST_OPSET)).since_version:
-        return f"operator {op} in opset {opset}; convert the model to opset {OLDEST_OPSET} or later"
+    oldest = max(handler.since, OLDEST_OPSET)
+    if version != onnx.defs.get_schema(op, max(opset, oldest)).since_version:
+        return f"operator {op} in opset {opset}; convert the model to opset {oldest} or later"
     if version > NEWEST_OPSET:
         return f"operator {op} in opset {opset}; it is supported up to opset {NEWEST_OPSET}"
     for attribute in node.attribute:

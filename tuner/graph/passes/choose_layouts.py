@@ -42,6 +42,10 @@ def _channels(graph: Graph, statement: Statement, channels: dict[str, _Channels]
             shape = graph.tensors[read.tensor].shape
             offset = flatten([read.subscripts[d] for d in theirs], [shape[d] for d in theirs])
             names = [name for name in dimensions if name in offset.variables()]
+            # In depth-to-space, pixels pick among the channels but do not become channels.
+            others = (s for d, s in enumerate(read.subscripts) if d not in theirs)
+            elsewhere = {name for subscript in others for name in subscript.variables()}
+            names = [name for name in names if name not in elsewhere]
             names.sort(key=lambda name: -abs(offset.stride(name) or 1))
             return [dimensions[name] for name in names]
     return []

@@ -32,6 +32,13 @@ def _sign(x: Term) -> Term:
     return where(x > 0, 1, where(x < 0, -1, x))
 
 
+def _round(x: Term) -> Term:
+    """Halves go to the even neighbour."""
+    whole = apply(Op.FLOOR, x)
+    is_odd = whole > apply(Op.FLOOR, whole * 0.5) * 2
+    return where((x - whole > 0.5) | (apply(Op.EQ, x - whole, 0.5) & is_odd), whole + 1, whole)
+
+
 def _plain(function: Callable[[Term], Term]) -> Callable[[Graph, Tensor], Tensor]:
     def define(graph: Graph, x: Tensor) -> Tensor:
         return graph.map(function, x)
@@ -101,6 +108,7 @@ _FUNCTIONS: dict[str, Callable[[Term], Term]] = {
     "HardSwish": lambda x: x * _clamp(x * (1 / 6) + 0.5, 0, 1),
     "Softplus": _softplus,
     "Softsign": lambda x: x / (abs(x) + 1),
+    "Round": _round,
     "Sign": _sign,
     "IsNaN": lambda x: apply(Op.NE, x, x),
 }

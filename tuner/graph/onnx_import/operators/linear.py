@@ -1,10 +1,15 @@
 """Matrix products."""
 
+import re
+from functools import reduce
+
 from tuner.graph.graph import Graph
 from tuner.graph.onnx_import.handler import Handler, require
 from tuner.graph.onnx_import.operators.movement import reshaped
 from tuner.graph.terms import Item, Point, Tensor, Term, broadcast_shape
 from tuner.ir.value import Op
+
+_SUBSCRIPTS = r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*"
 
 
 def matmul(graph: Graph, a: Tensor, b: Tensor) -> Tensor:
@@ -54,4 +59,40 @@ def gemm(
     return graph.map(Term.__add__, product, scaled(c, beta))
 
 
-HANDLERS = (Handler("MatMul", matmul), Handler("Gemm", gemm))
+def einsum(graph: Graph, *operands: Tensor, equation: str) -> Tensor:
+    """One sum over all the operands at once."""
+
+    def term(at: Point, inner: Point) -> Term:
+        point = dict(zip((*kept, *summed), (*at, *inner), strict=True))
+        factors = (
+            x.spread(tuple(map(point.__getitem__, own)))
+            for x, own in zip(operands, names, strict=True)
+        )
+        return reduce(Term.__mul__, factors)
+
+    left, arrow, right = equation.replace(" ", "").partition("->")
+    parts = left.split(",")
+    is_sound = all(re.fullmatch(_SUBSCRIPTS, part) for part in (*parts, right))
+    require(is_sound and len(parts) == len(operands), f"the equation {equation!r:.80} is malformed")
+    names = [_axis_names(part, x.rank) for part, x in zip(parts, operands, strict=True)]
+    extents: dict[str, int] = {}
+    for x, own in zip(operands, names, strict=True):
+        require(len(own) == x.rank, f"the equation does not fit the shape {list(x.shape)}")
+        for name, extent in zip(own, x.shape, strict=True):
+            [extents[name]] = broadcast_shape([extents.get(name, 1)], [extent])
+    if not arrow:
+        right = "..." + "".join(sorted(n for n in extents if n.isalpha() and left.count(n) == 1))
+    kept = _axis_names(right, len(right.replace("...", "")) + sum(map(str.isdigit, extents)))
+    require(len(set(kept) & extents.keys()) == len(kept), "its result has unknown or repeated axes")
+    summed = [name for name in extents if name not in kept]
+    return graph.reduce(Op.ADD, [extents[n] for n in kept], [extents[n] for n in summed], term)
+
+
+def _axis_names(subscripts: str, rank: int) -> list[str]:
+    """Those that an ellipsis stands for are numbered from the last, as they broadcast."""
+    before, ellipsis, after = subscripts.partition("...")
+    hidden = range(rank - len(before + after) if ellipsis else 0)
+    return [*before, *map(str, reversed(hidden)), *after]
+
+
+HANDLERS = (Handler("MatMul", matmul), Handler("Gemm", gemm), Handler("Einsum", einsum))

@@ -15,7 +15,7 @@ from tuner.graph.onnx_import.handler import (
     scalar,
 )
 from tuner.graph.terms import Point, Tensor, Term, broadcast_shape, nonnegative, where, with_item
-from tuner.ir.index import ZERO, Index, ceil_div, flatten
+from tuner.ir.index import ZERO, ceil_div, flatten, unflatten
 from tuner.ops.functions import Array
 
 _MOST_JOINED = 8
@@ -40,16 +40,9 @@ def dropout(
 
 
 def reshaped(graph: Graph, x: Tensor, shape: Sequence[int]) -> Tensor:
-    def element(at: Point) -> Term:
-        rest, subscripts = flatten(at, shape), list[Index]()
-        for extent in x.shape[:0:-1]:
-            rest, last = rest // max(extent, 1), rest % max(extent, 1)
-            subscripts.append(last)
-        return x[[rest, *reversed(subscripts)][: x.rank]]
-
     fits = math.prod(shape) == math.prod(x.shape)
     require(fits, f"the shape {list(x.shape)} cannot become {list(shape)}")
-    return graph.define(shape, element)
+    return graph.define(shape, lambda at: x[unflatten(flatten(at, shape), x.shape)])
 
 
 def reshape(graph: Graph, x: Tensor, shape: Array, *, allowzero: int = 0) -> Tensor:
@@ -70,6 +63,7 @@ def flatten_to_matrix(graph: Graph, x: Tensor, *, axis: int = 1) -> Tensor:
 def squeeze(graph: Graph, x: Tensor, axes: Array | None = None) -> Tensor:
     units = [axis for axis, extent in enumerate(x.shape) if extent == 1]
     dropped = units if axes is None else distinct_axes(axes, x.rank)
+    require(bool(dropped) or not units, "runtimes disagree on an empty list of axes")
     require(set(dropped) <= set(units), f"axes {dropped} of {list(x.shape)} are not all 1")
     return reshaped(graph, x, [e for axis, e in enumerate(x.shape) if axis not in dropped])
 

@@ -1,4 +1,4 @@
-"""The Reduce operators, and running sums."""
+"""The Reduce operators, positions of extremes, and running sums."""
 
 from collections.abc import Callable
 from functools import partial
@@ -12,7 +12,7 @@ from tuner.graph.onnx_import.handler import Handler, distinct_axes, require, sca
 from tuner.graph.onnx_import.operators.movement import reshaped
 from tuner.graph.passes.fold_constants import constant_value
 from tuner.graph.terms import Point, Tensor, Term, apply, nonnegative, where, with_item
-from tuner.ir.value import Op
+from tuner.ir.value import FromIndex, Op
 from tuner.ops.functions import Array
 
 _Reduce = Callable[[Graph, Tensor, list[int]], Tensor]
@@ -33,7 +33,9 @@ def _extreme(combine: Op, graph: Graph, x: Tensor, axes: list[int]) -> Tensor:
 
 
 def _mean(graph: Graph, x: Tensor, axes: list[int]) -> Tensor:
-    return mean_along(graph, x.shape, axes, lambda at: x[at])
+    wide = DType.INT64 if x.dtype.is_integer else x.dtype
+    mean = mean_along(graph, x.shape, axes, lambda at: x[at].to(wide))
+    return mean if wide == x.dtype else graph.map(lambda element: element.to(x.dtype), mean)
 
 
 def _length(graph: Graph, x: Tensor, axes: list[int]) -> Tensor:
@@ -67,6 +69,26 @@ def _reduction(reduce: _Reduce) -> Callable[..., Tensor]:
     return define
 
 
+def _position_of(extreme: Op) -> Callable[..., Tensor]:
+    def define(
+        graph: Graph, x: Tensor, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0
+    ) -> Tensor:
+        def position(at: Point) -> Term:
+            is_it = apply(Op.EQ, x[at], best.spread(at)) | apply(Op.NE, x[at], x[at])
+            neither = 0 if select_last_index else x.shape[along]
+            return where(is_it, Term(FromIndex(at[along], DType.INT64)), neither)
+
+        along = x.axis(axis)
+        require(x.shape[along] > 0, "its axis is empty")
+        best = _of_terms(extreme)(graph, x, [along])
+        found = reduce_along(
+            graph, Op.MAX if select_last_index else Op.MIN, x.shape, [along], position
+        )
+        return found if keepdims else reshaped(graph, found, x.shape[:along] + x.shape[along + 1 :])
+
+    return define
+
+
 def running_sum(
     graph: Graph, x: Tensor, axis: Array, *, exclusive: int = 0, reverse: int = 0
 ) -> Tensor:
@@ -93,5 +115,7 @@ _REDUCTIONS: dict[str, _Reduce] = {
 
 HANDLERS = (
     *(Handler(name, _reduction(reduce)) for name, reduce in _REDUCTIONS.items()),
+    Handler("ArgMax", _position_of(Op.MAX)),
+    Handler("ArgMin", _position_of(Op.MIN)),
     Handler("CumSum", running_sum),
 )

@@ -14,9 +14,11 @@ from tuner.ir.index import constant
 from tuner.ops.functions import Array
 from tuner.ops.limits import check_memory
 
+_TIE = 1e-6
+"""ONNX Runtime counts a coordinate this near to a half as one."""
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
-    "round_prefer_floor": lambda at: np.ceil(at - 0.5),
-    "round_prefer_ceil": lambda at: np.floor(at + 0.5),
+    "round_prefer_floor": lambda at: np.ceil(at - 0.5 - _TIE),
+    "round_prefer_ceil": lambda at: np.floor(at + 0.5 + _TIE),
     "floor": np.floor,
     "ceil": np.ceil,
 }
@@ -72,15 +74,21 @@ def resize(
     one_of("keep_aspect_ratio_policy", keep_aspect_ratio_policy, "stretch")
     require(mode == "nearest" or x.dtype.is_float, f"it does not interpolate {x.dtype}")
     chosen = distinct_axes(range(x.rank) if axes is None else axes, x.rank)
-    for axis, (size, scale) in zip(chosen, _targets(x, chosen, scales, sizes), strict=True):
+    targets = dict(zip(chosen, _targets(x, chosen, scales, sizes), strict=True))
+    require(
+        any(size != x.shape[axis] for axis, (size, _) in targets.items())
+        or all(scale == 1 for _, scale in targets.values()),
+        "runtimes disagree on scales that change no size",
+    )
+    for axis, (size, scale) in targets.items():
         if scale == 1:
             continue
         check_memory(size * _BYTES_PER_RESULT)
         at = _coordinates(coordinate_transformation_mode, x.shape[axis], size, scale)
         if mode == "nearest":
-            x = _nearest(graph, x, axis, _ROUNDINGS[nearest_mode](at))
+            x = _nearest(graph, x, axis, _ROUNDINGS[nearest_mode](at.astype(float)))
         else:
-            taps, weights = _taps(at, mode, cubic_coeff_a)
+            taps, weights = _taps(at.astype(float), mode, cubic_coeff_a)
             if exclude_outside:
                 weights *= (taps >= 0) & (taps < x.shape[axis])
                 weights /= weights.sum(axis=1, keepdims=True)
@@ -108,7 +116,8 @@ def _targets(
 
 
 def _coordinates(mode: str, old: int, new: int, scale: float) -> Array:
-    steps = np.arange(new, dtype=np.float64)
+    """In float32, as runtimes compute them: a scale of 0.2 must lead from 1 to 5, not to 4.9999."""
+    steps = np.arange(new, dtype=np.float32)
     if mode == "asymmetric":
         return steps / scale
     if mode == "align_corners":

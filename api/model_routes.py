@@ -3,6 +3,7 @@
 import hashlib
 import re
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from typing import IO
 
@@ -47,7 +48,9 @@ def job_for(service: Service, request: JobRequest, idempotency_key: str | None) 
         path = service.models / f"{given.model}.onnx"
         if not re.fullmatch("[0-9a-f]{64}", given.model) or not path.is_file():
             raise InputError(f"model: there is no model {given.model!r:.80}; POST it to /v1/models")
-        graph, _ = open_model(path, given.input_shapes, None).extract()
+        graph, _ = replace(
+            open_model(path, given.input_shapes, None), winograd=given.winograd
+        ).extract()
         return new_job(request, False, idempotency_key, graph)
     if workload.keys() == {"autotvm"} and isinstance(workload["autotvm"], str):
         operators = from_autotvm(workload["autotvm"])

@@ -17,7 +17,8 @@ from tuner.search.verdict import ratio
 
 WORKLOADS = {
     "matmul": {"op": "matmul", "m": 200, "k": 512, "n": 256},
-    "conv": {"op": "conv2d", "n": 1, "c": 48, "h": 21, "w": 21, "k": 96, "kernel": 3, "pad": 1},
+    "conv": {"op": "conv2d", "n": 1, "c": 48, "h": 21, "w": 21, "k": 96, "kernel": 3, "pad": 1}
+    | {"winograd": False},
 }
 THREADS = 2
 

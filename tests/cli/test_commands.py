@@ -11,7 +11,7 @@ from tests.support.operators import assert_close
 from tests.support.processes import run_tuner
 from tuner import InputError
 from tuner.cli.arguments import parse_duration, parse_workload
-from tuner.driver.workloads import read_tunable
+from tuner.driver.workloads import Given, read_tunable
 
 DENSE = ["dense", "m=9", "k=33", "n=21", "bias=true", "activation=relu"]
 
@@ -102,10 +102,10 @@ def test_a_workload_reads_the_same_from_words_and_from_an_untidy_file():
     )
     text = "\r\n" + json.dumps(spec, indent=1).replace("\n", "\r\n\r\n")
     Path("op.json").write_bytes(codecs.BOM_UTF8 + text.encode())
-    assert read_tunable(parse_workload(["op.json"]), None, None).spec == spec
+    assert read_tunable(Given(parse_workload(["op.json"]))).spec == spec
     Path("op.json").write_text('{"op": "matmul", "m": 1, "m": 2}')
     with pytest.raises(InputError, match="'m' appears twice"):
-        read_tunable(parse_workload(["op.json"]), None, None)
+        read_tunable(Given(parse_workload(["op.json"])))
 
 
 def test_durations():

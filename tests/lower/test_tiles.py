@@ -17,7 +17,7 @@ SUITE = json.loads((ROOT / "benchmarks/suite.json").read_text())
 
 
 def lowered(spec, arch="x86-64-v3", fixed=True, **decisions):
-    program = operator_task(spec).program
+    program = operator_task(spec | {"winograd": False}).program
     space = Space(program, ARCHITECTURES[arch], 2)
     wanted = {**space.default.decisions, **{f"s0.{k}": v for k, v in decisions.items()}}
     tree = space.trace(space.candidate(wanted)).tree

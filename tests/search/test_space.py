@@ -36,7 +36,7 @@ def test_a_matmul_written_as_expr_gets_the_same_schedule():
 
 def test_the_space_offers_each_kind_of_packing_and_blocking():
     def offered(name, decision):
-        space, rng = space_of(SUITE[name]), random.Random(0)
+        space, rng = space_of(SUITE[name] | {"winograd": False}), random.Random(0)
         return {space.candidate({}, rng).decisions.get(f"s0.{decision}") for _ in range(300)}
 
     assert offered("matmul-1024", "pack1") == {"none", "panel"}

@@ -8,6 +8,7 @@ from tuner.base.dtypes import DType
 from tuner.base.errors import InputError, suggest
 
 KIB = 1024
+LINE_BYTES = 64
 
 
 @dataclass(frozen=True)

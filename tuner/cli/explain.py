@@ -11,7 +11,7 @@ from tuner.codegen.generate import generate_kernel
 from tuner.driver.compiling import Build, gather_entries, plan_build
 from tuner.driver.lookup import Choice
 from tuner.driver.workbench import Workbench
-from tuner.driver.workloads import InputShapes, Workload, read_compilable
+from tuner.driver.workloads import Given, read_compilable
 from tuner.ir.show import show_kernel, show_value
 from tuner.lower.pipeline import lower
 from tuner.ops.task import Task
@@ -20,12 +20,10 @@ from tuner.schedule.trace import replay
 from tuner.schedule.tree import Domain
 
 
-def print_explanation(
-    workload: Workload, input_shapes: InputShapes, logs: list[Path] | None, target: str | None
-) -> None:
+def print_explanation(given: Given, logs: list[Path] | None, target: str | None) -> None:
     """Shows each kernel with the workload's constants fixed, as it was tuned."""
     entries = gather_entries(logs, None, warnings.warn)
-    source = read_compilable(workload, input_shapes, None)
+    source = read_compilable(given)
     build = plan_build(source, entries, target, None, warnings.warn)
     for number, call in enumerate(build.graph.distinct.values()):
         print("\n" * bool(number) + "\n\n".join(_sections(build, call.task)))
@@ -59,5 +57,7 @@ def _first_that_applies(build: Build, task: Task) -> tuple[Choice, Steps, Domain
             return choice, choice.steps, replay(task.program, choice.steps)
         except ScheduleError as error:
             warnings.warn(f"{choice.entry.origin} is skipped: {error}", stacklevel=1)
-    steps = Workbench(task, build.target.arch, build.threads, frozenset()).default_steps
+    steps = Workbench(
+        task, build.target.arch, build.threads, task.program.constant_inputs
+    ).default_steps
     return choice, steps, replay(task.program, steps)

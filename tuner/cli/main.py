@@ -2,7 +2,6 @@
 
 import sys
 import warnings
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -38,6 +37,7 @@ Shapes = Annotated[
     Option("--input-shape", metavar="NAME=1x128", help="Binds a model's sizes. Repeatable."),
 ]
 Constants = Annotated[Path | None, Option(help="An .npz file of inputs to fix at compile time.")]
+Direct = Annotated[bool, Option("--no-winograd", help="Compute every convolution directly.")]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON document.")]
 
 
@@ -67,6 +67,7 @@ def tune(
     output: Annotated[Path | None, Option("-o", "--output", help="A log to merge into.")] = None,
     input_shape: Shapes = None,
     constants: Constants = None,
+    direct: Direct = False,
     server: Server = None,
     detach: Annotated[bool, Option("--detach", help="Submit the job and return.")] = False,
     as_json: AsJson = False,
@@ -74,14 +75,12 @@ def tune(
     """Search for a workload's fastest schedule. With no budget it gets 60 s."""
     from tuner.cli.arguments import parse_duration, parse_input_shapes, parse_workload
     from tuner.cli.tuning import run_tune
-    from tuner.driver.workloads import read_tunable
+    from tuner.driver.workloads import Given
 
-    read = partial(
-        read_tunable, parse_workload(workload), parse_input_shapes(input_shape), constants
-    )
+    given = Given(parse_workload(workload), parse_input_shapes(input_shape), constants, not direct)
     options = {"target": target, "trials": trials, "threads": threads, "seed": seed}
     time_s = None if time is None else parse_duration(time)
-    run_tune(read, {"time_s": time_s, **options}, output, server, detach, as_json)
+    run_tune(given, {"time_s": time_s, **options}, output, server, detach, as_json)
 
 
 @app.command("compile")
@@ -94,6 +93,7 @@ def compile_(
     threads: Threads = None,
     strict: Annotated[bool, Option("--strict", help="Fail unless every kernel is tuned.")] = False,
     constants: Constants = None,
+    direct: Direct = False,
     input_shape: Shapes = None,
     name: Annotated[str | None, Option(metavar="PREFIX", help="Starts the C names.")] = None,
     as_json: AsJson = False,
@@ -114,6 +114,7 @@ def compile_(
         strict=strict,
         constants=constants,
         input_shapes=parse_input_shapes(input_shape),
+        winograd=not direct,
         name=name,
     )
     module.save(output)
@@ -152,13 +153,19 @@ def bench(
 
 @app.command()
 def explain(
-    workload: Words, log: Logs = None, target: Target = None, input_shape: Shapes = None
+    workload: Words,
+    log: Logs = None,
+    target: Target = None,
+    input_shape: Shapes = None,
+    direct: Direct = False,
 ) -> None:
     """Print the schedule tree, loop IR and source that `compile` would use."""
     from tuner.cli.arguments import parse_input_shapes, parse_workload
     from tuner.cli.explain import print_explanation
+    from tuner.driver.workloads import Given
 
-    print_explanation(parse_workload(workload), parse_input_shapes(input_shape), log, target)
+    given = Given(parse_workload(workload), parse_input_shapes(input_shape), None, not direct)
+    print_explanation(given, log, target)
 
 
 @app.command()

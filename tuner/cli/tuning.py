@@ -3,24 +3,20 @@
 import signal
 import sys
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from tuner.base.job import Job
 from tuner.base.settings import Settings
 from tuner.cli.progress import ProgressDisplay
 from tuner.cli.text import milliseconds, speed_up, table
 from tuner.driver.tuning import check_succeeded, run_job
-
-if TYPE_CHECKING:
-    from tuner.driver.models import Model
-    from tuner.driver.workloads import Operators
+from tuner.driver.workloads import Given
 
 
 def run_tune(
-    read: "Callable[[], Operators | Model]",
+    given: Given,
     options: Mapping[str, object],
     log: Path | None,
     server: str | None,
@@ -31,7 +27,7 @@ def run_tune(
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with closing(display):
-            job = run_job(read, options, log, server, display.show, warnings.warn, detach)
+            job = run_job(given, options, log, server, display.show, warnings.warn, detach)
     except KeyboardInterrupt:
         if display.job and (server or Settings().server):
             ways = f"`tuner jobs log {display.job.id}` prints its log, and `cancel` ends it"

@@ -66,6 +66,8 @@ def print_statement(statement: ir.Stmt, helpers: Helpers) -> Iterator[str]:
             yield from print_statement(body, helpers)
         case ir.Assign(target, value):
             yield f"{target.name} = {print_value(value, helpers)};"
+        case ir.Prefetch(tensor, offset):
+            yield f"TT_PREFETCH({tensor}, {print_index(offset)});"
         case ir.Store():
             yield _store(statement, helpers)
         case ir.Transpose(name, rows):

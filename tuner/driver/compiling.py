@@ -23,6 +23,7 @@ from tuner.driver.workbench import Workbench
 from tuner.driver.workloads import (
     Compilable,
     Constants,
+    Given,
     InputShapes,
     Workload,
     read_compilable,
@@ -56,17 +57,19 @@ def compile(
     strict: bool = False,
     constants: Constants | None = None,
     input_shapes: InputShapes | None = None,
+    winograd: bool = True,
     name: str | None = None,
 ) -> Module:
     """Compiles a workload with the records in `log` and on `server`, and no others.
 
     `constants` fixes inputs now, so that they are folded and packed. `input_shapes` binds a
-    model's symbolic sizes. With `strict`, a kernel that has no record of its own is an error.
+    model's symbolic sizes. Without `winograd`, every convolution is computed directly. With
+    `strict`, a kernel that has no record of its own is an error.
     """
     if name is not None:
         check_prefix(name)
     entries = gather_entries(log, server, warnings.warn)
-    source = read_compilable(workload, input_shapes, constants)
+    source = read_compilable(Given(workload, input_shapes, constants, winograd))
     build = plan_build(source, entries, target, threads, warnings.warn)
     folder = Path(tempfile.mkdtemp(prefix="tuner-module-"))
     try:

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from tuner.base.target import measurable_target
-from tuner.base.trial import ranked
+from tuner.base.trial import Trial, ranked
 from tuner.driver import batches
 from tuner.driver.final_round import Result, Schedule, conclude
 from tuner.driver.kernel_builds import BuiltKernel, Order, build_kernels
@@ -17,6 +17,7 @@ from tuner.driver.model_timing import ModelTimer, Timing
 from tuner.measure.device import CandidateError, LocalDevice
 from tuner.measure.host_lock import HostLock
 from tuner.ops.task_graph import TaskGraph
+from tuner.search.space import ALGORITHM
 from tuner.search.verdict import ratio, winner
 from tuner.store import jobs, records, trials
 from tuner.store.database import Database
@@ -112,9 +113,7 @@ class ModelRounds:
         standings, rivals, orders = [], [], []
         for row in job.tasks:
             standings.append(records.best(db, row.task_key, job.target, job.threads))
-            timed = ranked(trials.of_same_task(db, job, row))
-            # The default's own time relative to itself is exactly one, and it is entered anyway.
-            finalists = [trial for trial in timed if trial.outcome.relative != 1][:count]
+            finalists = _finalists(trials.of_same_task(db, job, row))[:count]
             sources = filter(None, (standings[-1], *finalists))
             rivals.append({schedule_id(s.steps): Schedule(s.decisions, s.steps) for s in sources})
             schedules = [None, *(schedule.steps for schedule in rivals[-1].values())]
@@ -146,6 +145,14 @@ class ModelRounds:
 
 def default_failure(error: CandidateError) -> str:
     return f"the default schedule failed ({error.status}): {error}"
+
+
+def _finalists(known: Sequence[Trial]) -> list[Trial]:
+    """Each algorithm's best comes first: they differ most in what cold weights cost them."""
+    # The default's own time relative to itself is exactly one, and it is entered anyway.
+    timed = [trial for trial in ranked(known) if trial.outcome.relative != 1]
+    leaders = {trial.decisions.get(ALGORITHM): id(trial) for trial in reversed(timed)}
+    return sorted(timed, key=lambda trial: id(trial) not in leaders.values())
 
 
 def _variant(fields: Mapping[str, _Field], picks: Mapping[str, int]) -> dict[str, BuiltKernel]:

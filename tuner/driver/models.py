@@ -31,9 +31,10 @@ class Model:
     name: str
     proto: ModelProto
     input_shapes: dict[str, list[int]]
+    winograd: bool = True
 
     def extract(self) -> tuple[TaskGraph, list[Array]]:
-        return extract_tasks(import_model(self.proto, self.input_shapes))
+        return extract_tasks(import_model(self.proto, self.input_shapes), self.winograd)
 
     def as_one_file(self) -> bytes:
         check_self_contained(self.proto)

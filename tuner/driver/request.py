@@ -43,7 +43,11 @@ class ModelWorkload(ModelShapes):
     """A job's workload when it is a model."""
 
     model: str
+    winograd: bool = True
 
 
 def is_model(workload: Mapping[str, Any]) -> bool:
-    return isinstance(workload.get("model"), str)
+    """A named operator may be called `model` too."""
+    return (
+        "model" in workload and "op" not in workload and not isinstance(workload["model"], Mapping)
+    )

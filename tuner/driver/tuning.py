@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Callable, Mapping
 from contextlib import closing
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,8 +11,8 @@ from tuner.base.fields import validate
 from tuner.base.files import PathLike, as_path
 from tuner.base.job import Job, JobState
 from tuner.base.settings import Settings
-from tuner.driver.request import JobRequest
-from tuner.driver.workloads import Constants, InputShapes, Operators, Workload, read_tunable
+from tuner.driver.request import JobRequest, ModelWorkload
+from tuner.driver.workloads import Constants, Given, InputShapes, Operators, Workload, read_tunable
 from tuner.ops.task_graph import TaskGraph
 from tuner.store.log import Warn, check_mergeable
 
@@ -33,15 +32,16 @@ def tune(
     server: str | None = None,
     input_shapes: InputShapes | None = None,
     constants: Constants | None = None,
+    winograd: bool = True,
 ) -> Job:
     """Tunes until `trials` or `time_s` is reached (60 s with neither), and returns the job.
 
-    The best schedules are merged into `log`. `input_shapes` and `constants` are for models, and
-    should be what `compile` will get. Raises `TunerError` if the job fails.
+    The best schedules are merged into `log`. `input_shapes`, `winograd` and a model's
+    `constants` should be what `compile` will get. Raises `TunerError` if the job fails.
     """
     options = {"target": target, "trials": trials, "time_s": time_s, "threads": threads}
     job = run_job(
-        partial(read_tunable, workload, input_shapes, constants),
+        Given(workload, input_shapes, constants, winograd),
         {"seed": seed, **options},
         None if log is None else as_path(log, "log"),
         server,
@@ -53,7 +53,7 @@ def tune(
 
 
 def run_job(
-    read: Callable[[], "Operators | Model"],
+    given: Given,
     options: Mapping[str, object],
     log: Path | None,
     server: str | None,
@@ -73,11 +73,13 @@ def run_job(
     if not server:
         from tuner.driver.local import tune_locally
 
-        return tune_locally(*_for_this_machine(read(), request, warn), log, on_progress)
+        return tune_locally(
+            *_for_this_machine(read_tunable(given), request, warn), log, on_progress
+        )
     from tuner.driver.client import Client
 
     with closing(Client(server)) as client:
-        job = client.submit(_completed(request, read(), client.upload, warn))
+        job = client.submit(_completed(request, read_tunable(given), client.upload, warn))
         return job if detach else client.wait(job, log, on_progress, warn)
 
 
@@ -95,8 +97,10 @@ def _completed(
         if source.skipped:
             warn(source.skipped)
         return request.model_copy(update={"workload": source.spec})
-    workload = {"model": identify(source), "input_shapes": source.input_shapes}
-    return request.model_copy(update={"workload": workload, "name": source.name})
+    workload = ModelWorkload(
+        model=identify(source), input_shapes=source.input_shapes, winograd=source.winograd
+    )
+    return request.model_copy(update={"workload": workload.model_dump(), "name": source.name})
 
 
 def check_succeeded(job: Job) -> None:

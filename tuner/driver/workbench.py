@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import cached_property, lru_cache
 
 from tuner.base import host
@@ -38,7 +39,10 @@ class Workbench:
 
     @cached_property
     def space(self) -> Space:
-        return Space(self.task.program, self.arch, self.threads)
+        program = self.task.program
+        # Weights that are passed to each run would be transformed on each.
+        is_worth_it = program.may_use_winograd and program.constant_inputs <= self.fixed
+        return Space(replace(program, may_use_winograd=is_worth_it), self.arch, self.threads)
 
     @cached_property
     def default_steps(self) -> Steps:

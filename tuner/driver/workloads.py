@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Union
 
@@ -15,7 +15,7 @@ from tuner.driver.request import MAX_WORKLOAD_BYTES, is_model
 from tuner.ops.autotvm import convert_log, is_autotvm_log
 from tuner.ops.functions import Array
 from tuner.ops.task_graph import TaskGraph, tensor_infos
-from tuner.ops.workload import operator_task
+from tuner.ops.workload import operator_task, with_field
 from tuner.runtime import arrays
 from tuner.runtime.npz import read_npz
 from tuner.store.log import MAX_LOG_BYTES
@@ -30,6 +30,16 @@ Constants = Mapping[str, Any] | PathLike
 InputShapes = Mapping[str, Sequence[int]]
 
 _FIRST_ONNX_BYTE = b"\x08"
+
+
+@dataclass(frozen=True)
+class Given:
+    """A workload, with the options that decide which tasks it has."""
+
+    workload: Workload
+    input_shapes: InputShapes | None = None
+    constants: Constants | None = None
+    winograd: bool = True
 
 
 @dataclass(frozen=True)
@@ -50,21 +60,17 @@ class Compilable:
     """Records under these apply too: an operator's, tuned with other inputs constant."""
 
 
-def read_tunable(
-    workload: Workload, input_shapes: InputShapes | None, constants: Constants | None
-) -> Operators | Model:
-    source = _read(workload, input_shapes, constants)
-    if isinstance(source, Operators) and constants is not None:
+def read_tunable(given: Given) -> Operators | Model:
+    source = _read(given)
+    if isinstance(source, Operators) and given.constants is not None:
         raise InputError("--constants is for tuning models; name an operator's in its `constant`")
     if isinstance(source, Operators) and is_model(source.spec):
         raise InputError("a model's id is for REST; give the ONNX file's path here")
     return source
 
 
-def read_compilable(
-    workload: Workload, input_shapes: InputShapes | None, constants: Constants | None
-) -> Compilable:
-    source = _read(workload, input_shapes, constants)
+def read_compilable(given: Given) -> Compilable:
+    source, constants = _read(given), given.constants
     if not isinstance(source, Operators):
         return Compilable(*source.extract(), "model")
     if source.is_autotvm:
@@ -75,9 +81,9 @@ def read_compilable(
         constants = read_npz(Path(constants), infos, "constant")
     constants = {} if constants is None else constants
     arrays.check_names("constant", constants, infos, required=False)
-    given = [tensor for tensor in task.program.inputs if tensor.label in constants]
-    fixed = frozenset(tensor.name for tensor in given)
-    values = [arrays.readable(constants[t.label], infos[t.label]) for t in given]
+    tensors = [tensor for tensor in task.program.inputs if tensor.label in constants]
+    fixed = frozenset(tensor.name for tensor in tensors)
+    values = [arrays.readable(constants[t.label], infos[t.label]) for t in tensors]
     return Compilable(
         TaskGraph.of_task(task.with_constants(fixed), fixed), values, task.op, (task.key,)
     )
@@ -88,16 +94,22 @@ def from_autotvm(text: str) -> Operators:
     return Operators(converted.operators, True, converted.skipped)
 
 
-def _read(
-    workload: Workload, input_shapes: InputShapes | None, constants: Constants | None
-) -> Operators | Model:
+def _read(given: Given) -> Operators | Model:
     """A model's `constants` become part of it."""
-    if _is_onnx(workload):
+    if _is_onnx(given.workload):
         from tuner.driver.models import open_model
 
-        return open_model(workload, input_shapes, constants)
-    if input_shapes:
+        model = open_model(given.workload, given.input_shapes, given.constants)
+        return replace(model, winograd=bool(given.winograd))
+    if given.input_shapes:
         raise InputError("--input-shape is for ONNX models; an operator's fields give its sizes")
+    found = _read_operators(given.workload)
+    return (
+        found if given.winograd else replace(found, spec=with_field(found.spec, "winograd", False))
+    )
+
+
+def _read_operators(workload: Workload) -> Operators:
     if isinstance(workload, str | os.PathLike):
         return _read_file(Path(workload))
     try:

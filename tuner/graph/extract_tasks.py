@@ -12,14 +12,14 @@ from tuner.graph.task_programs import group_program
 from tuner.ops.functions import Array
 from tuner.ops.limits import check_size
 from tuner.ops.program import Program, Statement
-from tuner.ops.task import Task
+from tuner.ops.task import Task, without_winograd
 from tuner.ops.task_graph import Role, Slot, TaskCall, TaskGraph
 
 _OPS_NAMED = 5
 _SHAPES_NAMED = 2
 
 
-def extract_tasks(graph: Graph) -> tuple[TaskGraph, list[Array]]:
+def extract_tasks(graph: Graph, winograd: bool) -> tuple[TaskGraph, list[Array]]:
     """The tasks, and the values of their graph's constants."""
     optimize(graph)
     slots = {name: Slot(Role.INPUT, number) for number, name in enumerate(graph.inputs)}
@@ -30,6 +30,7 @@ def extract_tasks(graph: Graph) -> tuple[TaskGraph, list[Array]]:
     calls = []
     for number, group in enumerate(find_groups(graph)):
         program, sources = group_program(graph, group)
+        program = program if winograd else without_winograd(program)
         main = max(group, key=lambda s: (s.iterations, bool(s.combine)))
         origin, label = graph.origins[main.name], _label(graph, group, program)
         if (key := Task(program, "", "").key) not in tasks:

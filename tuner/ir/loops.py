@@ -128,7 +128,15 @@ class Transpose:
     rows: tuple[Value, ...]
 
 
-Stmt = For | Block | If | Allocate | Store | Declare | Let | Assign | Transpose
+@dataclass(frozen=True, slots=True)
+class Prefetch:
+    """A hint, which may point beyond its tensor."""
+
+    tensor: str
+    offset: Index
+
+
+Stmt = For | Block | If | Allocate | Store | Declare | Let | Assign | Transpose | Prefetch
 NOTHING = Block()
 
 
@@ -223,6 +231,8 @@ def substitute(statement: Stmt, indices: Mapping[str, Index]) -> Stmt:
     if isinstance(statement, Store):
         offset = statement.offset.substitute(indices)
         return replace(statement, offset=offset, value=values.substitute(statement.value, indices))
+    if isinstance(statement, Prefetch):
+        return replace(statement, offset=statement.offset.substitute(indices))
     if isinstance(statement, For):
         limits = tuple(limit.substitute(indices) for limit in statement.limits)
         statement = replace(statement, limits=limits)

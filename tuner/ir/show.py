@@ -101,6 +101,8 @@ def _lines(statement: ir.Stmt) -> Iterator[str]:
         case ir.Store(tensor, offset, value, combine, stride, active):
             lanes = _lanes(active, stride) if v.lanes_of(value) > 1 else ""
             yield f"{tensor}[{offset}{lanes}] {combine or ''}= {show_value(value)}"
+        case ir.Prefetch(tensor, offset):
+            yield f"prefetch {tensor}[{offset}]"
         case ir.Assign(target, value):
             yield f"{target.name} = {show_value(value)}"
         case ir.Transpose(name, rows):

@@ -7,7 +7,7 @@ from dataclasses import replace
 from tuner.ir import loops
 from tuner.ir.bounds import Facts, lowest_terms, negated
 from tuner.ir.index import ZERO, Atom, Div, Index, Mod, constant, linear
-from tuner.ir.loops import NOTHING, Allocate, For, If, Stmt, Store
+from tuner.ir.loops import NOTHING, Allocate, For, If, Prefetch, Stmt, Store
 from tuner.ir.value import (
     FALSE,
     LAZY_OPS,
@@ -127,6 +127,8 @@ def simplify(statement: Stmt, facts: Facts) -> Stmt:
         case Allocate(buffer, body):
             body = simplify(body, facts)
             return NOTHING if body == NOTHING else Allocate(buffer, body)
+        case Prefetch(tensor, offset):
+            return Prefetch(tensor, simplify_index(offset, facts))
         case Store():
             offset = simplify_index(statement.offset, facts)
             return replace(statement, offset=offset, value=simplify_value(statement.value, facts))

@@ -4,7 +4,7 @@ from tuner.base.errors import CompilerBugError
 from tuner.ir import loops
 from tuner.ir import value as values
 from tuner.ir.index import Index
-from tuner.ir.loops import Allocate, For, Let, Parallel, Scope, Stage, Stmt, Store
+from tuner.ir.loops import Allocate, For, Let, Parallel, Prefetch, Scope, Stage, Stmt, Store
 from tuner.ir.value import Call, Op, Read, VectorLoad, lanes_of
 
 
@@ -26,7 +26,7 @@ def _check_unbound_variables(statement: Stmt, bound: frozenset[str]) -> None:
     elif isinstance(statement, Let):
         used.append(statement.index)
         inner = bound | {statement.name}
-    elif isinstance(statement, Store):
+    elif isinstance(statement, Store | Prefetch):
         used.append(statement.offset)
     if unbound := {name for index in used for name in index.variables()} - bound:
         raise CompilerBugError(f"unbound loop variables: {sorted(unbound)}")

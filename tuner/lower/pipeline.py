@@ -9,6 +9,8 @@ from tuner.ir.simplify import simplify
 from tuner.ir.verify import verify
 from tuner.lower.build_loops import build_loops
 from tuner.lower.partition_loops import partition_loops
+from tuner.lower.prefetch_results import prefetch_results
+from tuner.lower.prefetch_weights import prefetch_weights
 from tuner.lower.promote_registers import promote_registers
 from tuner.lower.share_loads import share_loads
 from tuner.lower.share_offsets import share_offsets
@@ -16,6 +18,9 @@ from tuner.lower.transpose_blocks import transpose_blocks
 from tuner.lower.unroll_loops import unroll_loops
 from tuner.lower.vectorize_loops import vectorize_loops
 from tuner.schedule.tree import Domain
+
+_LARGE_BYTES = 128 << 10
+"""A smaller tensor is likely to be in the cache already."""
 
 
 def _simplify(body: Stmt) -> Stmt:
@@ -44,10 +49,20 @@ def lower(tree: Domain, fixed: frozenset[str]) -> Kernel:
 def _lower_stage(stage: Stage) -> Stage:
     if stage.writes.scope == Scope.PREPARED:
         stage = replace(stage, body=_as_plain_loops(stage.body))
+    else:
+        stage = replace(stage, body=_with_prefetches(stage))
     for run_pass in PASSES:
         stage = replace(stage, body=run_pass(stage.body))
     verify(stage)
     return stage
+
+
+def _with_prefetches(stage: Stage) -> Stmt:
+    """Before the other passes, while each tile is still one loop nest."""
+    large = [buffer for buffer in (stage.writes, *stage.reads) if buffer.bytes >= _LARGE_BYTES]
+    weights = [buffer.name for buffer in large if buffer.scope == Scope.PREPARED]
+    body = prefetch_weights(_simplify(stage.body), weights) if weights else stage.body
+    return prefetch_results(body, [buffer.name for buffer in large]) if large else body
 
 
 def _as_plain_loops(statement: Stmt) -> Stmt:

@@ -23,6 +23,7 @@ class Operator(BaseModel):
 
     dtype: FloatType = "float32"
     constant: list[str] | None = None
+    winograd: bool = True
 
     @abstractmethod
     def notation(self) -> Definition: ...

@@ -109,6 +109,7 @@ class Program:
     statements: tuple[Statement, ...]
     """Each reads only inputs and earlier statements."""
     outputs: tuple[str, ...]
+    may_use_winograd: bool = True
 
     def tensors(self) -> Iterator[Tensor]:
         yield from self.inputs

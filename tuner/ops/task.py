@@ -75,6 +75,12 @@ class Task:
         return replace(self, program=replace(self.program, inputs=inputs))
 
 
+def without_winograd(program: Program) -> Program:
+    """One with no 3x3 window stays as it is, so that its records apply either way."""
+    windows = ([axis.extent for axis in s.reduce_axes].count(3) for s in program.statements)
+    return replace(program, may_use_winograd=max(windows) < 2)
+
+
 def digest(data: Json) -> str:
     text = json.dumps(data, sort_keys=True, separators=(",", ":"))
     return hashlib.sha256(text.encode()).hexdigest()[:32]
@@ -98,7 +104,7 @@ def encode_program(program: Program) -> dict[str, Json]:
             for s in program.statements
         ],
         "outputs": list(program.outputs),
-    }
+    } | ({} if program.may_use_winograd else {"winograd": False})
 
 
 def decode_program(data: Json) -> Program:
@@ -113,7 +119,7 @@ def decode_program(data: Json) -> Program:
         statements = tuple(map(_decode_statement, data["statements"]))
         if not statements:
             raise ValueError("no statements")
-        return Program(inputs, statements, tuple(data["outputs"]))
+        return Program(inputs, statements, tuple(data["outputs"]), bool(data.get("winograd", True)))
     except InputError:
         raise
     except (LookupError, TypeError, ValueError, OverflowError, RecursionError) as error:

@@ -1,13 +1,14 @@
 """Turns a workload's JSON into tasks."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from tuner.base.errors import InputError, suggest
 from tuner.base.fields import validate
 from tuner.ops.catalogue import OPERATORS, Expr, Operator
 from tuner.ops.limits import MAX_NAMED_OPERATORS
 from tuner.ops.notation import build_program
-from tuner.ops.task import Task
+from tuner.ops.task import Task, without_winograd
 
 _EXAMPLE = '{"op": "matmul", "m": 512, "k": 512, "n": 512}'
 _MAX_LABEL = 200
@@ -24,7 +25,9 @@ def operator_task(spec: object) -> Task:
     fields = {name: _tuples_as_lists(value) for name, value in spec.items() if name != "op"}
     try:
         operator = validate(OPERATORS[op], fields)
-        return Task(build_program(operator.definition()), op, _label(op, operator))
+        program = build_program(operator.definition())
+        program = program if operator.winograd else without_winograd(program)
+        return Task(program, op, _label(op, operator))
     except InputError as error:
         raise InputError(f"{op}: {error}") from None
 
@@ -45,6 +48,13 @@ def workload_tasks(spec: object) -> dict[str, Task]:
         except InputError as error:
             raise InputError(f"{name}: {error}") from None
     return tasks
+
+
+def with_field(spec: Mapping[str, Any], name: str, value: object) -> dict[str, Any]:
+    """Sets a field of the operator, or of each named one."""
+    if _is_named_operators(spec):
+        return {label: {**operator, name: value} for label, operator in spec.items()}
+    return {**spec, name: value}
 
 
 def _is_named_operators(spec: object) -> bool:

@@ -34,7 +34,7 @@ Layout = tuple[tuple[int, int], ...]
 
 def inline(tree: Domain, statement: str) -> Domain:
     """Replaces each read of an element-wise statement by its expression."""
-    program, producer = _editable(tree, statement)
+    program, producer = editable(tree, statement)
     if producer.combine or statement in program.outputs:
         raise ScheduleError(f"{statement} is a reduction or an output, so it cannot be inlined")
     size, depth = len(list(walk(producer.body))), _depth(producer.body)
@@ -47,7 +47,7 @@ def inline(tree: Domain, statement: str) -> Domain:
     def expand(load: Load) -> Value:
         return substitute(producer.body, dict(zip(names, load.subscripts, strict=True)))
 
-    return _finish(_rewrite_reads(program.replacing(statement), statement, expand))
+    return finish(_rewrite_reads(program.replacing(statement), statement, expand))
 
 
 def fuse(tree: Domain, tensor: str, position: int) -> Domain:
@@ -81,14 +81,14 @@ def fuse(tree: Domain, tensor: str, position: int) -> Domain:
         fused = replace(target, axes=axes[:rank], reduce_axes=axes[rank:], body=body)
         program = program.replacing(tensor, fused)
     if position >= len(target.shape):
-        return _finish(program)
+        return finish(program)
 
     def flatten_pair(load: Load) -> Value:
         old = load.subscripts
         joined = old[position] * inner + old[position + 1]
         return replace(load, subscripts=(*old[:position], joined, *old[pair.stop :]))
 
-    return _finish(_rewrite_reads(program, tensor, flatten_pair))
+    return finish(_rewrite_reads(program, tensor, flatten_pair))
 
 
 def stage_read(tree: Domain, statement: str, operand: int, layout: Layout, name: str) -> Domain:
@@ -96,7 +96,7 @@ def stage_read(tree: Domain, statement: str, operand: int, layout: Layout, name:
 
     With layout `((1, 16), (0, 1), (1, 1))`, `y[k, j]` becomes `name[j // 16, k, j % 16]`.
     """
-    program, consumer = _editable(tree, statement, name)
+    program, consumer = editable(tree, statement, name)
     choices = operands(program, consumer)
     if not 0 <= operand < len(choices):
         raise ScheduleError(f"{statement} has no operand {operand}")
@@ -118,15 +118,15 @@ def stage_read(tree: Domain, statement: str, operand: int, layout: Layout, name:
     # The others stay whole: a padded operand may hold the very load that is being staged.
     replacements = {other.expression: other.expression for other in choices}
     body = rewrite(consumer.body, (replacements | {read.expression: staged}).get)
-    return _finish(program.replacing(statement, copy, replace(consumer, body=body)))
+    return finish(program.replacing(statement, copy, replace(consumer, body=body)))
 
 
 def stage_write(tree: Domain, statement: str, name: str) -> Domain:
     """Computes a statement as `name`, and leaves the statement to copy from there."""
-    program, old = _editable(tree, statement, name)
+    program, old = editable(tree, statement, name)
     local = replace(old, name=name, label=f"{old.label}_tile")
     copy = Statement(statement, old.axes, local.element(), label=old.label)
-    return _finish(program.replacing(statement, local, copy))
+    return finish(program.replacing(statement, local, copy))
 
 
 def split_reduction(tree: Domain, statement: str, axis: str, size: int, name: str) -> Domain:
@@ -134,7 +134,7 @@ def split_reduction(tree: Domain, statement: str, axis: str, size: int, name: st
 
     `s[i] += x[i, r]` becomes `name[b, i] += x[i, size*b + r]` and `s[i] += name[r, i]`.
     """
-    program, old = _editable(tree, statement, name)
+    program, old = editable(tree, statement, name)
     split = {a.name: a for a in old.reduce_axes}.get(axis)
     if split is None or not 1 < size < split.extent or any(a.bound for a in old.reduce_axes):
         raise ScheduleError(f"{statement} has no reduction over {axis} to split by {size}")
@@ -153,12 +153,12 @@ def split_reduction(tree: Domain, statement: str, axis: str, size: int, name: st
     )
     total = substitute(partial.element(), {block.name: variable(axis)})
     combined = replace(old, body=total, reduce_axes=(Axis(axis, count, label),))
-    return _finish(program.replacing(statement, partial, combined))
+    return finish(program.replacing(statement, partial, combined))
 
 
 def reorder_storage(tree: Domain, statement: str, order: tuple[str, ...]) -> Domain:
     """Stores an intermediate with its axes in another order."""
-    program, old = _editable(tree, statement)
+    program, old = editable(tree, statement)
     names = [axis.name for axis in old.axes]
     if statement in program.outputs or sorted(order) != sorted(names):
         raise ScheduleError(f"{statement} cannot be stored in the order {order}")
@@ -168,7 +168,7 @@ def reorder_storage(tree: Domain, statement: str, order: tuple[str, ...]) -> Dom
         return replace(load, subscripts=tuple(load.subscripts[p] for p in positions))
 
     program = program.replacing(statement, replace(old, axes=tuple(old.axes[p] for p in positions)))
-    return _finish(_rewrite_reads(program, statement, permute))
+    return finish(_rewrite_reads(program, statement, permute))
 
 
 def _parts(layout: Layout, rank: int) -> list[tuple[int, int, int | None]]:
@@ -191,7 +191,7 @@ def _unscheduled_program(tree: Domain) -> Program:
     return tree.program
 
 
-def _editable(tree: Domain, statement: str, new: str | None = None) -> tuple[Program, Statement]:
+def editable(tree: Domain, statement: str, new: str | None = None) -> tuple[Program, Statement]:
     program = _unscheduled_program(tree)
     if statement not in {s.name for s in program.statements}:
         raise ScheduleError(f"there is no statement {statement}")
@@ -210,7 +210,7 @@ def _rewrite_reads(program: Program, tensor: str, change: Callable[[Load], Value
     return replace(program, statements=tuple(statements))
 
 
-def _finish(program: Program) -> Domain:
+def finish(program: Program) -> Domain:
     for statement in program.statements:
         if math.prod(statement.shape) > MAX_ELEMENTS:
             raise ScheduleError(f"{statement.name} would exceed {MAX_ELEMENTS:,} elements")

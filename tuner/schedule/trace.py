@@ -11,12 +11,14 @@ from tuner.base.errors import ScheduleError
 from tuner.ops.program import Program
 from tuner.schedule import loop_steps, program_steps
 from tuner.schedule.tree import Domain, unscheduled
+from tuner.schedule.winograd import winograd
 
 Arguments = ParamSpec("Arguments")
 Step = Sequence[Any]
 """A step's name, then its arguments. Both are part of the log format."""
 
 STEPS: dict[str, Callable[..., Domain]] = {
+    "winograd": winograd,
     "inline": program_steps.inline,
     "fuse": program_steps.fuse,
     "stage_read": program_steps.stage_read,

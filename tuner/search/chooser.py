@@ -19,6 +19,10 @@ class Chooser:
         self.made: dict[str, Decision] = {}
         self.options: dict[str, Sequence[Decision]] = {}
 
+    def prefer(self, decisions: Decisions) -> None:
+        """From now on, these stand in for what was wanted."""
+        self._wanted = {**self._wanted, **decisions}
+
     def pick(self, name: str, options: Sequence[Option]) -> Option:
         name = f"{self.scope}.{name}"
         choice = self._choose(self._wanted.get(name), options)

@@ -7,10 +7,13 @@ parallel for each block of rows:
 
 import math
 from dataclasses import dataclass
+from functools import partial
+from statistics import fmean
 
 from tuner.base.target import Architecture
 from tuner.costmodel.outline import Outline, operation_slots
 from tuner.ir.index import ceil_div
+from tuner.ir.value import Call, Const, Op, Value, loads, rewrite
 from tuner.ops.program import Program, Statement, byte_size
 from tuner.schedule.loop_steps import compute_at, parallel
 from tuner.schedule.trace import Trace
@@ -23,6 +26,7 @@ from tuner.search.groups import RowGroup
 _ROW_COUNTS = (1, 2, 4, 8, 16, 64, 256)
 _HORIZONTAL_STEPS = 8
 _LOOP_SLOTS = 1.5
+_MOST_CASES = 6
 
 
 @dataclass(frozen=True)
@@ -41,11 +45,19 @@ class RowRule:
         self._group, self._arch = group, arch
         self._statements = statements = (group.root, *group.producers)
         self._ways = {s.name: streaming.direction(program, s) for s in statements}
-        self._slots = {s.name: operation_slots(s.body) + bool(s.combine) for s in statements}
+        cases = {s.name: _cases(s.body) for s in statements}
+        self._slots = {
+            s.name: fmean(map(operation_slots, cases[s.name])) + bool(s.combine) for s in statements
+        }
         reads = {s.name: accesses(program, s) for s in statements}
-        self._loads = {name: len(found) for name, found in reads.items()}
+        self._loads = {
+            name: len(reads[name]) / way.selector.extent
+            if way.selector
+            else fmean(len(set(loads(case))) for case in cases[name])
+            for name, way in self._ways.items()
+        }
         work = sum(s.iterations * self._slots[s.name] + s.iterations for s in statements)
-        self._threads = threads if streaming.is_worth_threads(work // 4, threads) else 1
+        self._threads = threads if streaming.is_worth_threads(int(work) // 4, threads) else 1
         self._extents = group.root.shape[: group.depth]
         self._lanes = min(arch.lanes(s.dtype) for s in statements)
         tensors = {access.operand.load.tensor for found in reads.values() for access in found}
@@ -109,7 +121,7 @@ class RowRule:
         return plan.accumulators if statement.combine else plan.vectors
 
     def outline(self, plan: RowPlan) -> Outline:
-        operations = loads = dependent = overhead = 0.0
+        operations = load_slots = dependent = overhead = 0.0
         rows = math.prod(self._extents)
         for statement in self._statements:
             along, count = self._way(statement, plan).along, self._count(statement, plan)
@@ -119,7 +131,7 @@ class RowRule:
             length = 1 if along is None else plan.rows if is_row_value else along.extent
             runs, vectors = statement.iterations / length, ceil_div(length, plan.lanes)
             operations += runs * vectors * self._slots[statement.name]
-            loads += runs * vectors * (self._loads[statement.name] + (not statement.combine))
+            load_slots += runs * vectors * (self._loads[statement.name] + (not statement.combine))
             overhead += runs * ceil_div(vectors, count) * _LOOP_SLOTS
             if statement.combine:
                 overhead += runs * (2 * min(count, vectors) + _HORIZONTAL_STEPS)
@@ -132,7 +144,7 @@ class RowRule:
         streamed = self._bytes - self._own_bytes
         return Outline(
             operations=operations,
-            loads=loads,
+            loads=load_slots,
             dependent_steps=dependent,
             overhead=overhead,
             copying=0,
@@ -144,3 +156,20 @@ class RowRule:
             barriers=0,
             traits=(-1, plan.lanes, plan.vectors, plan.rows, plan.accumulators, resident),
         )
+
+
+def _cases(body: Value) -> list[Value]:
+    """Some of the formulas that indices choose among. That choice is made outside vector loops."""
+
+    def case(depth: int) -> Value:
+        def choose(node: Value, depth: int) -> Value | None:
+            match node:
+                case Call(Op.SELECT, (condition, then, otherwise)) if not loads(condition):
+                    if depth == 0 or isinstance(otherwise, Const):
+                        return rewrite(then, partial(choose, depth=0))
+                    return rewrite(otherwise, partial(choose, depth=depth - 1))
+            return None
+
+        return rewrite(body, partial(choose, depth=depth))
+
+    return list(dict.fromkeys(map(case, range(_MOST_CASES))))

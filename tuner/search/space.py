@@ -11,14 +11,16 @@ from tuner.costmodel.features import features
 from tuner.costmodel.outline import Outline
 from tuner.ops.program import Program
 from tuner.schedule.trace import Trace
+from tuner.search.algorithms import DIRECT, algorithms
 from tuner.search.chooser import Chooser
 from tuner.search.groups import RowGroup, TileGroup, find_groups
-from tuner.search.prepare import prepare
 from tuner.search.row_rule import RowRule
 from tuner.search.tile_outline import TileOutliner
 from tuner.search.tile_plan import TilePlanner
 from tuner.search.tile_steps import apply_tile_plan
 
+ALGORITHM = "task.algorithm"
+"""The decision between algorithms, where a task has several."""
 _DESCENTS = 6
 _DESCENT_STARTS = 150
 
@@ -33,6 +35,7 @@ class Candidate:
     decisions: Decisions
     options: Mapping[str, Sequence[Decision]]
     features: Sequence[float]
+    algorithm: str
     appliers: tuple[_Apply, ...]
 
     @cached_property
@@ -47,18 +50,25 @@ class Candidate:
 class Space:
     def __init__(self, program: Program, arch: Architecture, threads: int) -> None:
         self._arch = arch
-        self._prepared = prepare(program, threads)
-        program = self._prepared.program
-        self._rules = dict(_rule(program, g, arch, threads) for g in find_groups(program, threads))
+        starts = algorithms(program, threads)
+        self._algorithms = {name: _Rules(start, arch, threads) for name, start in starts.items()}
 
     def candidate(self, wanted: Decisions, rng: random.Random | None = None) -> Candidate:
         """The schedule nearest to the wanted decisions. `rng` makes those that are not given."""
-        chooser = Chooser(wanted, rng)
-        outlines, appliers = zip(*(self._decide(s, chooser) for s in self._rules), strict=True)
-        return Candidate(chooser.made, chooser.options, features(outlines, self._arch), appliers)
+        chooser, algorithm = Chooser(wanted, rng), DIRECT
+        if len(self._algorithms) > 1:
+            chooser.scope = "task"
+            algorithm = chooser.pick("algorithm", list(self._algorithms))
+            # Another algorithm's decisions are for other statements.
+            if wanted and not self._algorithms[algorithm].knows(wanted):
+                chooser.prefer(self._algorithms[algorithm].default)
+        outlines, appliers = self._algorithms[algorithm].decide(chooser)
+        row = features(outlines, self._arch)
+        return Candidate(chooser.made, chooser.options, row, algorithm, appliers)
 
     def trace(self, candidate: Candidate) -> Trace:
-        trace = Trace(self._prepared.tree, self._prepared.steps)
+        start = self._algorithms[candidate.algorithm].start
+        trace = Trace(start.tree, start.steps)
         for arrange_loops in [apply(trace) for apply in candidate.appliers]:
             arrange_loops()
         return trace
@@ -81,10 +91,41 @@ class Space:
     @cached_property
     def default(self) -> Candidate:
         """The estimate's best. It depends on nothing but the task and the architecture."""
-        decisions: dict[str, Decision] = {}
-        for scope in self._rules:
-            decisions |= self._descend(scope)
-        return self.candidate(decisions)
+        return min(self.defaults, key=lambda candidate: candidate.log_estimate)
+
+    @cached_property
+    def defaults(self) -> list[Candidate]:
+        """The estimate's best for each algorithm."""
+        return [
+            self.candidate({ALGORITHM: name, **rules.default})
+            for name, rules in self._algorithms.items()
+        ]
+
+
+class _Rules:
+    """The rules for one algorithm's groups of statements, by the scopes of their decisions."""
+
+    def __init__(self, start: Trace, arch: Architecture, threads: int) -> None:
+        self.start, self._arch = start, arch
+        program = start.program
+        constants = program.derived_from(program.constant_inputs)
+        rules = dict(_rule(program, g, arch, threads) for g in find_groups(program, threads))
+        self._rules = {scope: rule for scope, rule in rules.items() if scope not in constants}
+        # What runs before any run is neither timed nor tuned.
+        self._fixed = [rule(Chooser({}))[1] for scope, rule in rules.items() if scope in constants]
+
+    def knows(self, decisions: Decisions) -> bool:
+        """Whether any of them is for its main group."""
+        scope = next(iter(self._rules))
+        return any(name.startswith(f"{scope}.") for name in decisions)
+
+    def decide(self, chooser: Chooser) -> tuple[Sequence[Outline], tuple[_Apply, ...]]:
+        outlines, appliers = zip(*(self._decide(s, chooser) for s in self._rules), strict=True)
+        return outlines, (*appliers, *self._fixed)
+
+    @cached_property
+    def default(self) -> Decisions:
+        return {name: made for s in self._rules for name, made in self._descend(s).items()}
 
     def _decide(self, scope: str, chooser: Chooser) -> tuple[Outline, _Apply]:
         chooser.scope = scope

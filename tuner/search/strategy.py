@@ -46,6 +46,7 @@ class Proposals:
         space, measured = self._space, ranked(self._knowledge.trials)
         elite = [space.candidate(trial.decisions) for trial in measured[:_ELITE]]
         yield from self._untried(map(space.candidate, self._knowledge.hints))
+        yield from self._untried(space.defaults if len(space.defaults) > 1 else ())
         nearby = self._add(space.neighbours(elite[0])) if elite else []
         self._evolve(elite)
         for turn in itertools.count():
@@ -62,7 +63,7 @@ class Proposals:
 
     def _evolve(self, elite: list[Candidate]) -> None:
         space, rng = self._space, self._rng
-        self._add([space.default, *elite])
+        self._add([*space.defaults, *elite])
         self._add(space.candidate({}, rng) for _ in range(_RANDOM_CANDIDATES))
         for _ in range(_GENERATIONS):
             fittest = sorted(self._pool, key=self._scores.__getitem__)[:_PARENTS]

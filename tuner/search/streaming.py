@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from tuner.ir.value import Holds, walk
 from tuner.ops.program import Axis, Program, Statement
 from tuner.schedule.loop_steps import parallel, reorder, tile, unroll, vectorize
 from tuner.schedule.trace import Trace
@@ -11,6 +12,7 @@ from tuner.search.access import accesses
 from tuner.search.blocks import cut
 
 _FEWEST_TRANSPOSED = 4
+_LONGEST_SELECTOR = 8
 _FEWEST_PARALLEL_ITERATIONS = 8192
 
 
@@ -20,6 +22,8 @@ class Direction:
     """The axis to vectorise."""
     across: Axis | None = None
     """Where the largest operand runs along another axis: that one, to transpose in blocks."""
+    selector: Axis | None = None
+    """A short axis that only chooses among formulas. Unrolled innermost, they share their reads."""
 
 
 def direction(program: Program, statement: Statement) -> Direction:
@@ -33,7 +37,12 @@ def direction(program: Program, statement: Statement) -> Direction:
     is_strided = abs(reads[0].strides.get(axes[-1].name) or 0) > 2
     if is_strided and contiguous and contiguous[-1].extent >= _FEWEST_TRANSPOSED:
         return Direction(axes[-1], contiguous[-1])
-    return Direction(axes[-1])
+    deciding = {
+        name for n in walk(statement.body) if isinstance(n, Holds) for name in n.index.variables()
+    }
+    deciding -= {name for access in reads for name in access.strides}
+    selectors = (a for a in axes[:-1] if a.name in deciding and a.extent <= _LONGEST_SELECTOR)
+    return Direction(axes[-1], selector=next(selectors, None))
 
 
 def arrange(
@@ -56,14 +65,16 @@ def arrange(
             trace.apply(tile, name, axis_name, tiles)
     depth = max(map(len, outer.values()), default=0)
     first = [f"{a}.{level}" for level in range(depth) for a in outer if level < len(outer[a])]
-    last = [f"{a.name}.{len(sizes[a.name])}" for a in (way.along, way.across) if a]
+    last = [f"{a.name}.{len(sizes[a.name])}" for a in (way.along, way.across or way.selector) if a]
     every = (f"{a}.{level}" for a, tiles in sizes.items() for level in range(len(tiles) + 1))
     middle = [loop for loop in every if loop not in first + last]
     trace.apply(reorder, name, (*first, *middle, *last))
     if way.across:
         trace.apply(unroll, name, last[1], lanes)
+    elif way.selector:
+        trace.apply(unroll, name, last[1], way.selector.extent)
     if way.along:
-        trace.apply(vectorize, name, last[0], lanes, 1 if way.across else count)
+        trace.apply(vectorize, name, last[0], lanes, 1 if way.across or way.selector else count)
 
 
 def fitting_lanes(axis: Axis | None, lanes: int) -> int:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 
+from tuner.base.target import LINE_BYTES
 from tuner.costmodel.outline import Outline, operation_slots
 from tuner.ir.index import ceil_div
 from tuner.ir.value import Call, Const, Op, Value, rewrite
@@ -12,7 +13,6 @@ from tuner.search.access import Access, describe
 from tuner.search.blocks import busiest_share, count_pieces
 from tuner.search.tile_plan import Packing, Tile, TilePlan, TilePlanner, When, panel_axis, phases
 
-_LINE_BYTES = 64
 _WAY_BYTES = 4096
 _USABLE_CACHE = 0.75
 _CACHE_WAYS = 8
@@ -25,6 +25,8 @@ _HORIZONTAL_SLOTS = 8
 _TILE_SLOTS = 20
 _TRANSPOSE_SLOTS = 6
 _ROW_SLOTS = 6
+_MEMORY_PENALTY = 2
+"""In a model, large weights come from memory, at about a third of the last cache's rate."""
 
 Sizes = Mapping[str, int]
 
@@ -42,6 +44,10 @@ class TileOutliner:
         is_product = isinstance(body, Call) and body.op == Op.MUL and reduction.combine == Op.ADD
         self._slots = operation_slots(body) + 1 - (is_product and planner.arch.fused_multiply_add)
         self._epilogue_slots = operation_slots(epilogue.body) if epilogue else 0
+        weights = (
+            sum(access.elements for access in planner.accesses if access.constant) * self._size
+        )
+        self._cold_bytes = _MEMORY_PENALTY * weights * (weights > planner.arch.l2_bytes)
 
     def outline(self, plan: TilePlan) -> Outline:
         planner, tile = self._planner, plan.tile
@@ -71,7 +77,7 @@ class TileOutliner:
             overhead=tiles * per_tile + steps * per_step,
             copying=sum(self._copying(access, copy, plan, nests) for access, copy in copied),
             l1_fill_bytes=l1_fill,
-            l2_fill_bytes=l2_fill,
+            l2_fill_bytes=l2_fill + self._cold_bytes,
             busiest_share=busiest_share(spatial, blocks, planner.threads, plan.dynamic),
             pieces=count_pieces(spatial, blocks),
             dynamic=plan.dynamic,
@@ -136,7 +142,7 @@ class TileOutliner:
         stride = access.strides[vector]
         if stride == 1 or (packing == Packing.PLAIN and phases(access, tile) > 1):
             # An unaligned vector takes a second load when it crosses a cache line.
-            return count * (1 + tile.lanes * self._size / _LINE_BYTES)
+            return count * (1 + tile.lanes * self._size / LINE_BYTES)
         return count * (4 if stride == 2 else 3 * tile.lanes)
 
     def _nests(self, plan: TilePlan) -> list[Sizes]:
@@ -202,7 +208,7 @@ class TileOutliner:
                 break
         runs = elements * self._size / run
         # Rows a power of two apart share few cache sets.
-        return runs * (run + _LINE_BYTES * 0.75), runs * math.gcd(pitch, _WAY_BYTES)
+        return runs * (run + LINE_BYTES * 0.75), runs * math.gcd(pitch, _WAY_BYTES)
 
     def _copying(
         self, access: Access, copy: tuple[Packing, When], plan: TilePlan, nests: list[Sizes]

@@ -23,13 +23,13 @@ from operators import print_row
 import tuner
 from tuner.driver.models import open_model
 from tuner.ops.program import byte_size
-from tuner.ops.task_graph import Role
+from tuner.ops.task_graph import Role, TaskGraph
 from tuner.runtime.library import Library
 
 HEADLINE = ("resnet50", "minilm-1x128", "torch-mobilenet_v2")
 VALUE_COLUMNS = ("Model", "Kernels", "Tasks", "Inputs move it", "Untuned error", "Tuned error")
 SPEED_COLUMNS = (
-    *("Compile s", "Compile MiB", "Workspace", "Trials"),
+    *("Compile s", "Compile MiB", "Workspace", "Trials", "Gain"),
     *("Tuned ms", "ONNX Runtime ms", "Untuned ratio", "Tuned ratio"),
 )
 _LARGEST_ERROR = 1e-4
@@ -82,9 +82,16 @@ def largest_error(folder: Path, case: zoo.Case, expected: list[zoo.Arrays]) -> f
     return max(relative_error(module.run(case.inputs(s)), e) for s, e in enumerate(expected))
 
 
-def workspace_bytes(folder: Path, threads: int) -> int:
+def workspace_share(folder: Path, graph: TaskGraph, threads: int) -> float:
+    """Of the sum of the tensors that kernels hand to each other. Fused ones do not count."""
+    intermediates = sum(
+        byte_size(call.task.program.statement(output))
+        for call in graph.calls
+        for output, slot in zip(call.task.program.outputs, call.outputs, strict=True)
+        if slot.role == Role.TEMPORARY
+    )
     binary = (folder / "libmodel.so").read_bytes()
-    return Library(binary, "model", folder / "weights.bin", threads).workspace_bytes
+    return Library(binary, "model", folder / "weights.bin", threads).workspace_bytes / intermediates
 
 
 def measure(name: str, folder: Path, options: argparse.Namespace) -> bool:
@@ -108,16 +115,11 @@ def measure(name: str, folder: Path, options: argparse.Namespace) -> bool:
     cells = [name, len(graph.calls), len(graph.distinct), f"{move:.0%}"]
     cells += [f"{error:.1e}" for error in errors]
     if not options.values_only:
-        intermediates = sum(
-            byte_size(call.task.program.statement(output))
-            for call in graph.calls
-            for output, slot in zip(call.task.program.outputs, call.outputs, strict=True)
-            if slot.role == Role.TEMPORARY
-        )
-        share = workspace_bytes(untuned, job["threads"]) / intermediates
+        share = workspace_share(untuned, graph, job["threads"])
         against = "--against", model, "-i", folder / "inputs.npz"
         before, after = (run_tuner(home, "bench", b, *against)[0] for b in (untuned, tuned))
         cells += [f"{seconds:.0f}", f"{mebibytes:.0f}", f"{share:.0%}", job["trials_done"]]
+        cells.append(f"{job['default_ms'] / job['best_ms']:.2f}")
         cells += [f"{timing['median_ms']:.3g}" for timing in (after, after["onnxruntime"])]
         cells += [f"{timing['speed_up']:.2f}" for timing in (before, after)]
     print_row(*cells)

@@ -20,3 +20,9 @@ def test_buffers_that_are_alive_together_never_overlap(seed):
 
 def test_a_chain_needs_two_buffers():
     assert by_liveness({n: Lifetime(640, n, n + 1) for n in range(50)})[1] == 2 * 640
+
+
+def test_a_large_brief_buffer_does_not_push_lasting_ones_apart():
+    buffers = {"a": Lifetime(640, 0, 1), "b": Lifetime(640, 1, 4), "c": Lifetime(640, 4, 5)}
+    buffers |= {"d": Lifetime(704, 0, 0), "e": Lifetime(704, 3, 3)}
+    assert by_liveness(buffers)[1] == 640 + 704

@@ -1,3 +1,4 @@
+import itertools
 import json
 from dataclasses import replace
 from pathlib import Path
@@ -6,8 +7,11 @@ import pytest
 
 import tuner
 from tests.support.models import NETWORK_SHAPES, assert_module_matches, network
+from tuner.driver import batches, engine
+from tuner.driver.engine import Engine
 from tuner.driver.model_timing import ModelTimer
 from tuner.search.budget import Standing, most_promising
+from tuner.store import jobs
 
 
 def tune(**options):
@@ -76,3 +80,26 @@ def test_the_budget_follows_a_tasks_share_of_the_model():
 
 def test_a_task_far_from_the_best_rate_comes_first():
     assert most_promising([Standing(1, 2e8, 1, 1, 8), Standing(1, 1e8, 1, 1, 8)]) == 1
+
+
+def test_what_an_interrupted_run_logged_gives_way_to_the_final_choice(monkeypatch):
+    """A hot loop's time is lower than one inside the model, and `compile` takes the lowest."""
+    gains = (0.9**n for n in itertools.count())
+    monkeypatch.setattr(engine, "ratio", lambda *_: next(gains))
+    real = Engine.search
+
+    def interrupted(self, job_id):
+        if sum(task.trials_done for task in jobs.load(self._db, job_id).tasks) > 1:
+            raise KeyboardInterrupt
+        return real(self, job_id)
+
+    monkeypatch.setattr(batches, "BATCH", 1)
+    monkeypatch.setattr(batches, "most_promising", lambda _: 0)
+    with monkeypatch.context() as patch:
+        patch.setattr(Engine, "search", interrupted)
+        with pytest.raises(KeyboardInterrupt):
+            tune(trials=8)
+    [early] = Path("log.jsonl").read_text().splitlines()
+    job = tune(trials=8)
+    lines = Path("log.jsonl").read_text().splitlines()
+    assert (early in lines, len(lines)) == (False, len(job.tasks))

@@ -32,6 +32,7 @@ class KernelSource:
     """Positions among the tensors."""
     shared_bytes: int
     thread_bytes: int
+    preparing_thread_bytes: int
     counter_bytes: int
     uses_threads: bool
 
@@ -57,11 +58,10 @@ def print_kernel(kernel: Kernel, arch: Architecture, symbol: str) -> KernelSourc
     addresses |= {buffer: f"(void *)(shared + {offset})" for buffer, offset in shared.items()}
     balanced = [stage.writes for stage in kernel.stages if _is_balanced(stage)]
     counters = {buffer: number * _COUNTER_BYTES for number, buffer in enumerate(balanced)}
-    thread_bytes = 0
+    own_bytes = {}
     for stage in kernel.stages:
-        own, size = _lay_out(_thread_buffers(stage))
+        own, own_bytes[stage.writes] = _lay_out(_thread_buffers(stage))
         addresses |= {buffer: f"(void *)(team.own + {at})" for buffer, at in own.items()}
-        thread_bytes = max(thread_bytes, size)
 
     def functions(part: str, stages: list[Stage]) -> str:
         bodies = [_stage_function(symbol, stage, helpers) for stage in stages]
@@ -78,7 +78,8 @@ def print_kernel(kernel: Kernel, arch: Architecture, symbol: str) -> KernelSourc
         prepared={stage.statement: stage.writes.bytes for stage in once},
         read_when_running=[at for at, buffer in enumerate(tensors) if buffer in read],
         shared_bytes=shared_bytes,
-        thread_bytes=thread_bytes,
+        thread_bytes=max(own_bytes[stage.writes] for stage in each_run),
+        preparing_thread_bytes=max((own_bytes[stage.writes] for stage in once), default=0),
         counter_bytes=len(counters) * _COUNTER_BYTES,
         uses_threads=any(stage.parallel for stage in each_run),
     )

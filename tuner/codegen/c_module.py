@@ -60,6 +60,8 @@ def print_module(plan: ModulePlan, arch: Architecture, prefix: str, with_kernels
         shared_bytes=plan.workspace[1],
         counter_bytes=counter_bytes,
         thread_bytes=counter_bytes + max(kernel.thread_bytes for kernel in kernels),
+        preparing_thread_bytes=counter_bytes
+        + (0 if plan.is_packed else max(k.preparing_thread_bytes for k in kernels)),
         team="module->threads" if any(kernel.uses_threads for kernel in kernels) else 1,
         preparing="\n".join(indented(_preparing(plan))),
         running="\n".join(indented(_running(plan))),

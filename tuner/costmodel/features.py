@@ -7,7 +7,7 @@ from tuner.base.target import Architecture
 from tuner.costmodel.estimate import cycles, estimate_ms
 from tuner.costmodel.outline import Outline
 
-FEATURES_VERSION = 1
+FEATURES_VERSION = 2
 _DESCRIBED_GROUPS = 3
 _TRAITS = 20
 

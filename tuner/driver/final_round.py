@@ -11,7 +11,7 @@ from tuner.driver.workbench import Workbench
 from tuner.measure.device import CandidateError, LocalDevice
 from tuner.ops.task import Task
 from tuner.search.verdict import Samples, ratio, spread, winner
-from tuner.store import jobs, records
+from tuner.store import jobs, records, trials
 from tuner.store.database import Database
 from tuner.store.jobs import Phase
 from tuner.store.record import Record, schedule_id
@@ -21,7 +21,7 @@ _FINALISTS = 8
 _SURVIVORS = 3
 _FEWEST_ROUNDS = 3
 _MOST_ROUNDS = 101
-_REMEMBERED_LOSERS = 16
+_REMEMBERED_LOSERS = 32
 _LOADED_BYTES = 256 << 20
 """Each loaded finalist holds its own packed constants and workspace."""
 
@@ -109,9 +109,10 @@ def conclude(
     won, record = schedule_id(result.winner.steps), standing
     default_ms = statistics.median(result.samples_ms) / result.relative
     if record is None or record.schedule_id != won:
-        # The other finalists too: an interrupted run may have logged one as its best.
         losers = [standing.schedule_id, *standing.outran] if standing else []
         losers += [schedule_id(schedule.steps) for schedule in result.field]
+        # An interrupted run may have logged any of these as its best, with a luckier time.
+        losers += map(schedule_id, trials.leaders(db, row.id))
         outran = [loser for loser in dict.fromkeys(losers) if loser != won][:_REMEMBERED_LOSERS]
         kept = result.samples_ms[-_MOST_ROUNDS:]
         record = make_record(job, task, result.winner, kept, default_ms, outran)

@@ -12,7 +12,7 @@ from tuner.base.target import measurable_target
 from tuner.base.trial import Trial, ranked
 from tuner.driver import batches
 from tuner.driver.final_round import Result, Schedule, conclude
-from tuner.driver.kernel_builds import BuiltKernel, Order, build_kernels
+from tuner.driver.kernel_builds import Built, BuiltKernel, Order, build_kernels
 from tuner.driver.model_timing import ModelTimer, Timing
 from tuner.measure.device import CandidateError, LocalDevice
 from tuner.measure.host_lock import HostLock
@@ -32,12 +32,24 @@ _LOADED_BYTES = 1 << 30
 
 @dataclass(frozen=True)
 class _Field:
-    """A task's entrants, the default first."""
+    """A task's entrants. Once they are built, the default is the first."""
 
     row: JobTaskRow
     standing: Record | None
-    schedules: list[Schedule]
-    kernels: list[BuiltKernel]
+    schedules: Sequence[Schedule]
+    kernels: Sequence[BuiltKernel] = ()
+
+    def built(self, results: Sequence[Built]) -> "_Field":
+        """Takes the default's kernel and then each schedule's. Repeats and failures drop out."""
+        if isinstance(default := results[0], CandidateError):
+            raise default
+        schedules = Schedule(default.default_decisions or {}, default.steps), *self.schedules
+        entrants = {
+            schedule_id(schedule.steps): (schedule, kernel)
+            for schedule, kernel in zip(schedules, results, strict=True)
+            if isinstance(kernel, BuiltKernel)
+        }
+        return _Field(self.row, self.standing, *zip(*entrants.values(), strict=True))
 
     def winner(self, timings: Sequence[Timing]) -> int:
         samples = [timing.by_task[self.row.task_key] for timing in timings[: len(self.kernels)]]
@@ -110,32 +122,19 @@ class ModelRounds:
         db, job = self._db, self._job
         fitting = _LOADED_BYTES // max(sum(tensor.bytes for tensor in self._graph.constants), 1)
         count = max(min(batches.model_finalists(job), fitting - 1), 1)
-        standings, rivals, orders = [], [], []
+        fields, orders = {}, []
         for row in job.tasks:
-            standings.append(records.best(db, row.task_key, job.target, job.threads))
+            standing = records.best(db, row.task_key, job.target, job.threads)
             finalists = _finalists(trials.of_same_task(db, job, row))[:count]
-            sources = filter(None, (standings[-1], *finalists))
-            rivals.append({schedule_id(s.steps): Schedule(s.decisions, s.steps) for s in sources})
-            schedules = [None, *(schedule.steps for schedule in rivals[-1].values())]
+            rivals = [Schedule(s.decisions, s.steps) for s in (standing, *finalists) if s]
+            fields[row.task_key] = _Field(row, standing, rivals)
+            schedules = [None, *(rival.steps for rival in rivals)]
             orders.append(Order(self._graph.distinct[row.task_key], schedules))
         with self._host.working():
             results = build_kernels(orders, self._arch, job.threads)
-        fields = {}
-        for row, standing, own, (default, *built) in zip(
-            job.tasks, standings, rivals, results, strict=True
-        ):
-            if isinstance(default, CandidateError):
-                raise default
-            schedules_, kernels = (
-                [Schedule(default.default_decisions or {}, default.steps)],
-                [default],
-            )
-            for (name, schedule), kernel in zip(own.items(), built, strict=True):
-                if isinstance(kernel, BuiltKernel) and name != schedule_id(default.steps):
-                    schedules_.append(schedule)
-                    kernels.append(kernel)
-            fields[row.task_key] = _Field(row, standing, schedules_, kernels)
-        return fields
+        return {
+            key: field.built(own) for (key, field), own in zip(fields.items(), results, strict=True)
+        }
 
     def _give_up(self, cause: str) -> None:
         """The tasks go on one by one, as named operators do."""

@@ -1,10 +1,11 @@
 """Trials in the database. They are stored as pending first, and completed at most once."""
 
+import math
 from collections.abc import Sequence
 
 import sqlalchemy as sa
 
-from tuner.base.trial import Outcome, Trial, TrialStatus
+from tuner.base.trial import Outcome, Steps, Trial, TrialStatus
 from tuner.base.version import VERSION
 from tuner.costmodel.features import FEATURES_VERSION
 from tuner.store.database import Database
@@ -84,6 +85,19 @@ def fastest(db: Database, task_id: int) -> Trial | None:
         timed = TrialRow.job_task_id == task_id, TrialRow.relative.is_not(None)
         row = session.scalar(sa.select(TrialRow).where(*timed).order_by(TrialRow.relative).limit(1))
         return _trial(row) if row else None
+
+
+def leaders(db: Database, task_id: int) -> list[Steps]:
+    """The schedules that were each the task's fastest for a while, the latest first."""
+    timed = TrialRow.job_task_id == task_id, TrialRow.relative.is_not(None)
+    query = sa.select(TrialRow.relative, TrialRow.steps).where(*timed).order_by(TrialRow.id)
+    best, found = math.inf, list[Steps]()
+    with db.reading() as session:
+        for relative, steps in session.execute(query):
+            if relative is not None and relative < best:
+                best = relative
+                found.insert(0, steps)
+    return found
 
 
 def of_same_task(db: Database, job: JobRow, task: JobTaskRow) -> list[Trial]:

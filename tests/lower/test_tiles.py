@@ -51,7 +51,7 @@ def test_prime_sizes_keep_every_tile_in_registers_with_no_test_inside(arch, rows
 
 @pytest.mark.parametrize("name", [name for name in SUITE if "conv" in name or "bmm" in name])
 def test_no_tile_tests_anything_inside_its_reduction(name):
-    reductions = product_loops(lowered(SUITE[name], unroll=1))
+    reductions = product_loops(lowered(SUITE[name], unroll=1, pack0="plain"))
     assert reductions
     for loop in reductions:
         assert not any(isinstance(statement, If | Store) for statement in loops.walk(loop))

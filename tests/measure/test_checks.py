@@ -7,7 +7,9 @@ from contextlib import closing
 import numpy as np
 import pytest
 
+import tuner
 from tests.support.kernels import input_infos
+from tests.support.models import model, tasks_of
 from tests.support.operators import random_inputs, random_operator
 from tuner.base.target import host_target
 from tuner.codegen.toolchain import build_library
@@ -95,6 +97,18 @@ def test_one_missing_term_of_a_long_sum_is_noticed_in_a_sample():
     wrong[:, -1] -= x[:, -1] * y[-1, -1]
     with pytest.raises(WrongResultError):
         compare("out", wrong, problem.expected[0])
+
+
+def test_a_product_is_checked_to_within_its_rounding():
+    proto = model("(float[40,23] x) => (float[40] y) { y = ReduceProd<keepdims=0>(x, a) }", a=[1])
+    [call] = tasks_of(proto).calls
+    x = np.random.default_rng(0).uniform(0.5, 2, (40, 23)).astype("float32")
+    [expected] = reference.expected_outputs(
+        call.task.program, {call.task.program.inputs[0].name: x}
+    )
+    compare("y", tuner.compile(proto).run({"x": x})["y"], expected)
+    with pytest.raises(WrongResultError):
+        compare("y", x.prod(1) * np.float32(1.0001), expected)
 
 
 def test_a_logarithm_is_checked_on_inputs_where_it_is_finite():

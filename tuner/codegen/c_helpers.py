@@ -27,7 +27,12 @@ unsigned short is_number;
 __asm__("vcmpordps %1, %1, %0" : "=Yk"(is_number) : "v"(b));
 __asm__("v{}ps %1, %0, %0%{{%2%}}" : "+v"(b) : "v"(a), "Yk"(is_number));
 return b;"""
-_LANE_COMBINERS = {"add": "a + b", "max": "tt_max_$T(a, b)", "min": "tt_min_$T(a, b)"}
+_LANE_COMBINERS = {
+    "add": "a + b",
+    "mul": "a * b",
+    "max": "tt_max_$T(a, b)",
+    "min": "tt_min_$T(a, b)",
+}
 _LOAD_EVEN = """\
 int span = 2 * n - 1;
 $T low = span < $N ? tt_load_first_$T(p, span) : tt_load_$T(p);
@@ -111,7 +116,10 @@ class Helpers:
                 choice = "($T)((m & ($I)a) | (~m & ($I)b))" if lanes > 1 else "m ? a : b"
                 return "$T", "$I m, $T a, $T b", f"return {choice};"
             case "load_first":
-                return "$T", "const $S *p, int n", self._load_first(ctype)
+                body = "return tt_load_part_$T(p, 0, n);"
+                return "$T", "const $S *p, int n", body
+            case "load_part":
+                return "$T", "const $S *p, int from, int to", self._load_part(ctype)
             case "store_first":
                 return "void", "$S *p, $T a, int n", self._store_first(ctype)
             case "load_even":
@@ -125,7 +133,7 @@ class Helpers:
                 return "void", "$S *p, $T a, int64_t stride, int n", "\n".join(writes)
             case "transpose":
                 return "void", "$T *r", _transpose(lanes)
-            case "lanes_add" | "lanes_max" | "lanes_min":
+            case "lanes_add" | "lanes_mul" | "lanes_max" | "lanes_min":
                 return "$S", "$T a", _across_lanes(kind.removeprefix("lanes_"), lanes)
         return "$T", "$T a, $T b" if kind in c_math.BINARY else "$T a", self._math(kind, ctype)
 
@@ -153,16 +161,18 @@ class Helpers:
         fits = 16 <= ctype.bytes <= self._arch.vector_bytes
         return fits and ctype.dtype == DType.FLOAT32 and feature in self._arch.features
 
-    def _load_first(self, ctype: CType) -> str:
-        portable = "$T a = {0};\n__builtin_memcpy(&a, p, n * sizeof *p);\nreturn a;"
-        bits = 8 * ctype.bytes
+    def _load_part(self, ctype: CType) -> str:
+        """`p` is the element for lane `from`, and the other lanes' addresses may not exist."""
+        copy = "__builtin_memcpy(($S *)&a + from, p, (to - from) * sizeof *p);"
+        portable = f"$T a = {{0}};\n{copy}\nreturn a;"
+        bits, start = 8 * ctype.bytes, "(const void *)(p - from)"
         if self._is_native(ctype, "avx512vl"):
             builtin = f"__builtin_ia32_loadups{bits}_mask"
-            masked = f"return {builtin}((const void *)p, ($T){{0}}, (1 << n) - 1);"
+            masked = f"return {builtin}({start}, ($T){{0}}, (1 << to) - (1 << from));"
         elif self._is_native(ctype, "avx"):
-            mask = f"($I){{{', '.join(map(str, range(ctype.lanes)))}}} < n"
+            lanes = f"$I lane = {{{', '.join(map(str, range(ctype.lanes)))}}};"
             builtin = f"__builtin_ia32_maskloadps{bits if bits > 128 else ''}"
-            masked = f"return {builtin}((const $T *)p, {mask});"
+            masked = f"{lanes}\nreturn {builtin}({start}, (lane >= from) & (lane < to));"
         else:
             return portable
         return _unless_sanitized(masked, portable)

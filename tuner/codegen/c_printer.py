@@ -166,6 +166,9 @@ def print_value(value: Value, helpers: Helpers) -> str:
         case v.VectorLoad(tensor, offset, 2, active):
             element = f"{tensor}[{print_index(offset)}]"
             return f"{helpers.function('load_even', ctype)}(&{element}, {active})"
+        case v.VectorLoad(tensor, offset, active=active, skipped=int(skipped)) if skipped:
+            element = f"{tensor}[{print_index(offset + skipped)}]"
+            return f"{helpers.function('load_part', ctype)}(&{element}, {skipped}, {active})"
         case v.VectorLoad(tensor, offset):
             kind, extra = _access(value, ctype, "load", "gather")
             return f"{helpers.function(kind, ctype)}(&{tensor}[{print_index(offset)}]{extra})"

@@ -34,6 +34,8 @@ def show_value(value: v.Value) -> str:
             return f"{value.dtype if op == Op.CAST else op}({', '.join(args)})"
         case v.Local(name, element=element):
             return name if element is None else f"{name}[{element}]"
+        case v.VectorLoad(tensor, offset, active=active, skipped=int(skipped)):
+            return f"padded({skipped}, {tensor}[{offset + skipped} :{active - skipped}])"
         case v.VectorLoad(tensor, offset, stride, active):
             return f"{tensor}[{offset}{_lanes(active, stride)}]"
         case v.Broadcast():

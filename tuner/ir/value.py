@@ -137,6 +137,8 @@ class VectorLoad:
     active: int
     dtype: DType
     lanes: int
+    skipped: int | None = None
+    """Across a border, where the zeros are padding: how many of the first lanes are zero too."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -180,7 +182,7 @@ def lanes_of(value: Value) -> int:
 def identity(combine: Op, dtype: DType) -> Const:
     """What a reduction starts from."""
     least, greatest = dtype.extremes
-    return Const({Op.ADD: 0.0, Op.MAX: least, Op.MIN: greatest}[combine], dtype)
+    return Const({Op.ADD: 0.0, Op.MUL: 1.0, Op.MAX: least, Op.MIN: greatest}[combine], dtype)
 
 
 def call(op: Op, *args: Value) -> Call:

@@ -11,7 +11,7 @@ from dataclasses import replace
 from tuner.ir import loops
 from tuner.ir.bounds import Facts, lowest_terms, negated
 from tuner.ir.index import Index, constant, variable
-from tuner.ir.loops import Allocate, For, If, Scope, Stmt, Vectorize
+from tuner.ir.loops import Allocate, For, If, Scope, Stmt, Store, Vectorize
 from tuner.ir.simplify import simplify
 from tuner.ir.value import Holds, implied
 from tuner.lower.unroll_loops import unrolls_fully
@@ -97,6 +97,9 @@ def _cut_at_guards(statement: Stmt, facts: Facts) -> Stmt:
     """Cuts a vector loop where a guard on its variable alone changes."""
     if not isinstance(statement, For) or not isinstance(statement.mark, Vectorize):
         return _descend(statement, facts, _cut_at_guards)
+    is_one_step = statement.extent <= statement.mark.lanes * statement.mark.count
+    if is_one_step and isinstance(statement.body, Store) and statement.body.combine:
+        return statement  # A tile's vectors must stay whole, so its borders are read with masks.
     var, cuts = statement.var, {0, statement.extent}
     for node in loops.value_nodes(statement):
         if isinstance(node, Holds) and node.index.terms in (((var, 1),), ((var, -1),)):

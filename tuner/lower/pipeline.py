@@ -8,10 +8,13 @@ from tuner.ir.loops import For, Kernel, Parallel, Scope, Stage, Stmt, map_childr
 from tuner.ir.simplify import simplify
 from tuner.ir.verify import verify
 from tuner.lower.build_loops import build_loops
+from tuner.lower.order_terms import order_terms
 from tuner.lower.partition_loops import partition_loops
 from tuner.lower.prefetch_results import prefetch_results
+from tuner.lower.prefetch_rows import prefetch_rows
 from tuner.lower.prefetch_weights import prefetch_weights
 from tuner.lower.promote_registers import promote_registers
+from tuner.lower.reuse_results import reuse_results
 from tuner.lower.share_loads import share_loads
 from tuner.lower.share_offsets import share_offsets
 from tuner.lower.transpose_blocks import transpose_blocks
@@ -21,6 +24,8 @@ from tuner.schedule.tree import Domain
 
 _LARGE_BYTES = 128 << 10
 """A smaller tensor is likely to be in the cache already."""
+_HUGE_BYTES = 3 << 20
+"""Below this, prefetching rows cost more than it saved on Zen 5."""
 
 
 def _simplify(body: Stmt) -> Stmt:
@@ -35,6 +40,7 @@ PASSES: tuple[Callable[[Stmt], Stmt], ...] = (
     vectorize_loops,
     transpose_blocks,
     promote_registers,
+    order_terms,
     share_loads,
     share_offsets,
 )
@@ -50,19 +56,24 @@ def _lower_stage(stage: Stage) -> Stage:
     if stage.writes.scope == Scope.PREPARED:
         stage = replace(stage, body=_as_plain_loops(stage.body))
     else:
-        stage = replace(stage, body=_with_prefetches(stage))
+        stage = replace(stage, body=_hiding_waits(stage))
     for run_pass in PASSES:
         stage = replace(stage, body=run_pass(stage.body))
     verify(stage)
     return stage
 
 
-def _with_prefetches(stage: Stage) -> Stmt:
-    """Before the other passes, while each tile is still one loop nest."""
-    large = [buffer for buffer in (stage.writes, *stage.reads) if buffer.bytes >= _LARGE_BYTES]
-    weights = [buffer.name for buffer in large if buffer.scope == Scope.PREPARED]
-    body = prefetch_weights(_simplify(stage.body), weights) if weights else stage.body
-    return prefetch_results(body, [buffer.name for buffer in large]) if large else body
+def _hiding_waits(stage: Stage) -> Stmt:
+    """Overlaps memory and arithmetic, before other passes take each tile's loop nest apart."""
+    buffers, body = (stage.writes, *stage.reads), _simplify(stage.body)
+    large = [buffer for buffer in buffers if buffer.bytes >= _LARGE_BYTES]
+    if weights := [buffer.name for buffer in large if buffer.scope == Scope.PREPARED]:
+        body = prefetch_weights(body, weights)
+    if large:
+        body = prefetch_results(body, [buffer.name for buffer in large])
+    if huge := [buffer.name for buffer in buffers if buffer.bytes >= _HUGE_BYTES]:
+        return prefetch_rows(body, huge)
+    return reuse_results(body, stage.writes)
 
 
 def _as_plain_loops(statement: Stmt) -> Stmt:

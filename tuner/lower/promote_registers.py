@@ -14,6 +14,7 @@ class _Piece:
     stride: int = 1
     active: int = 1
     lanes: int = 1
+    skipped: int | None = None
 
 
 def promote_registers(statement: Stmt) -> Stmt:
@@ -49,5 +50,6 @@ def _piece(node: Stmt | Value, tensor: str) -> _Piece | None:
         return None
     if isinstance(node, Load):
         return _Piece(node.subscripts[0])
-    lanes = lanes_of(node.value if isinstance(node, Store) else node)
-    return _Piece(node.offset, node.stride, node.active, lanes)
+    if isinstance(node, Store):
+        return _Piece(node.offset, node.stride, node.active, lanes_of(node.value))
+    return _Piece(node.offset, node.stride, node.active, node.lanes, node.skipped)

@@ -10,13 +10,16 @@ from dataclasses import dataclass, replace
 from tuner.base.dtypes import DType
 from tuner.ir import loops
 from tuner.ir import value as values
+from tuner.ir.bounds import Facts
 from tuner.ir.index import Index, ceil_div, constant, variable
-from tuner.ir.loops import Assign, Declare, For, If, Stmt, Store, Vectorize
+from tuner.ir.loops import Assign, Block, Declare, For, If, Prefetch, Stmt, Store, Vectorize
+from tuner.ir.simplify import simplify_value
 from tuner.ir.value import (
     FALSE,
     LAZY_OPS,
     TRUE,
     Call,
+    Const,
     Holds,
     Horizontal,
     Load,
@@ -69,7 +72,7 @@ def _has_divergent_control(loop: For) -> bool:
     stores = [inner for inner in loops.walk(loop.body) if isinstance(inner, Store)]
     strides = [store.offset.stride(loop.var) for store in stores]
     # Accumulators are finished after the loop, where inner variables and guards are gone.
-    straight = all(isinstance(inner, Store | loops.Block) for inner in loops.walk(loop.body))
+    straight = all(isinstance(s, Store | Prefetch | Block) for s in loops.walk(loop.body))
     reduces = straight and all(store.combine for store in stores)
     return None in strides or (0 in strides and not (reduces and not any(strides)))
 
@@ -127,6 +130,8 @@ def _limited(loop: For, lanes: int, sums: list[dict[Index, Local]]) -> Stmt:
 
 
 def _statement(statement: Stmt, vector: _Vector, sums: Mapping[Index, Local]) -> Stmt:
+    if isinstance(statement, Prefetch):
+        return loops.substitute(statement, vector.lane(0))
     if not isinstance(statement, Store):
         return loops.map_children(statement, lambda child: _statement(child, vector, sums))
     value = broadcast(_value(statement.value, vector), vector.lanes)
@@ -160,6 +165,8 @@ def _value(value: Value, vector: _Vector) -> Value:
             if vector.var not in values.variables(condition):
                 sides = {Op.AND: [*branches, FALSE], Op.OR: [TRUE, *branches]}.get(op, branches)
                 return call(Op.SELECT, condition, *_vectors(sides, vector))
+            if op == Op.SELECT and (padded := _across_border(value, vector)):
+                return padded
             # A blend reads both sides, which is safe unless a guard keeps one in bounds.
             if not any(read.guarded for branch in branches for read in values.reads(branch)):
                 return Call(op, _vectors(list(value.args), vector), value.dtype, vector.lanes)
@@ -167,6 +174,40 @@ def _value(value: Value, vector: _Vector) -> Value:
             return Call(op, _vectors(list(args), vector), dtype, vector.lanes)
     scalars = (values.substitute(value, vector.lane(lane)) for lane in range(vector.active))
     return Pack(tuple(scalars), value.dtype, vector.lanes)
+
+
+def _across_border(select: Call, vector: _Vector) -> Value | None:
+    """A masked load for `where(inside, load, fill)`, if it is known which lanes are inside."""
+    condition, load, fill = select.args
+    if not (isinstance(load, Load) and load.guarded and isinstance(fill, Const)):
+        return None
+    parts = _conjuncts(condition)
+    moving = all_of([part for part in parts if vector.var in values.variables(part)])
+    is_known = vector.start.is_const and values.variables(moving) == {vector.var}
+    if not is_known or values.reads(moving) or load.subscripts[0].stride(vector.var) != 1:
+        return None
+    each = (values.substitute(moving, vector.lane(lane)) for lane in range(vector.active))
+    truths = tuple(simplify_value(truth, Facts()) for truth in each)
+    inside = [lane for lane, truth in enumerate(truths) if truth == TRUE]
+    filled = broadcast(fill, vector.lanes)
+    if not set(truths) <= {TRUE, FALSE} or (inside and inside[-1] - inside[0] >= len(inside)):
+        return None
+    if not inside:
+        return filled
+    start = load.subscripts[0].substitute(vector.lane(0))
+    read: Value = VectorLoad(
+        load.tensor, start, 1, inside[-1] + 1, load.dtype, vector.lanes, inside[0]
+    )
+    if FALSE in truths and repr(fill.value) != "0.0":
+        read = call(Op.SELECT, Pack(truths, DType.BOOL, vector.lanes), read, filled)
+    steady = [part for part in parts if vector.var not in values.variables(part)]
+    return call(Op.SELECT, all_of(steady), read, filled) if steady else read
+
+
+def _conjuncts(condition: Value) -> list[Value]:
+    if isinstance(condition, Call) and condition.op == Op.AND:
+        return [part for side in condition.args for part in _conjuncts(side)]
+    return [condition]
 
 
 def _has_vector_form(value: Value) -> bool:

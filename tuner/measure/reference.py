@@ -118,7 +118,7 @@ class _Evaluator:
         length = math.prod(axis.extent for axis in statement.reduce_axes)
         point = coordinates(positions[:, None], slice(rank))
         total = np.full(len(positions), identity(combine, DType.FLOAT64).value)
-        error, magnitude = np.zeros(len(positions)), np.zeros(len(positions))
+        error, magnitude = np.zeros(len(positions)), np.abs(total)
         reducer, error_reducer = REDUCERS[combine], np.add if combine == Op.ADD else np.maximum
         for start in range(0, length, _CHUNK):
             terms = np.arange(start, min(start + _CHUNK, length))
@@ -126,8 +126,15 @@ class _Evaluator:
             values, errors = (np.broadcast_to(a, (len(positions), len(terms))) for a in result)
             total = reducer(total, reducer.reduce(values, axis=1))
             error = error_reducer(error, error_reducer.reduce(errors, axis=1))
-            magnitude += np.abs(values).sum(axis=1) if combine == Op.ADD else 0
+            if combine == Op.ADD:
+                magnitude += np.abs(values).sum(axis=1)
+            elif combine == Op.MUL:
+                magnitude *= (np.abs(values) + errors).prod(axis=1)
             self.terms += values.size
+        if combine == Op.MUL:
+            return rounded(
+                total, np.abs(magnitude - np.abs(total)), magnitude * length, statement.dtype
+            )
         if combine != Op.ADD:
             return Bounded(total, error)
         # In any order of summation the roundings add up like a random walk.

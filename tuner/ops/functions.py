@@ -12,7 +12,7 @@ from tuner.ir.value import Op
 
 Array = NDArray[Any]
 
-REDUCERS = {Op.ADD: np.add, Op.MAX: np.maximum, Op.MIN: np.minimum}
+REDUCERS = {Op.ADD: np.add, Op.MUL: np.multiply, Op.MAX: np.maximum, Op.MIN: np.minimum}
 
 
 def numpy_function(op: Op, dtype: DType) -> Callable[..., Array]:

@@ -108,14 +108,14 @@ class TileOutliner:
         return slots
 
     def _spills(self, plan: TilePlan) -> float:
-        """The C compiler keeps the reads that rows share alive, however few registers are left."""
-        tile = plan.tile
-        rows = tile.sizes[tile.row.name] if tile.row else 1
-        live = rows * tile.vectors
-        for access in self._planner.accesses:
-            if _sliding_window(access, plan) > 1:
-                is_wide = access.varies(tile.column.name, tile.sizes[tile.column.name])
-                live += rows * (tile.vectors if is_wide else 1)
+        """While a window slides over the rows, its weights stay alive beside the accumulators."""
+        tile, accesses = plan.tile, self._planner.accesses
+        live = tile.vectors * (tile.sizes[tile.row.name] if tile.row else 1)
+        if (window := max((_sliding_window(access, plan) for access in accesses), default=1)) > 1:
+            for access in accesses:
+                if _sliding_window(access, plan) == 1:
+                    is_wide = access.varies(tile.column.name, tile.sizes[tile.column.name])
+                    live += window * tile.vectors if is_wide else plan.unroll
         return _SPILL_SLOTS * min(max(live + 2 - self._planner.arch.vector_registers, 0) / 8, 1)
 
     def _loads(
@@ -133,7 +133,7 @@ class TileOutliner:
             # Rows that compete for one cache set evict each other between two steps.
             sharing = rows * math.gcd(stride * self._size, _WAY_BYTES) / _WAY_BYTES
             count *= _THRASHING if sharing > _CACHE_WAYS else 1
-        if access.operand.fill and packing == Packing.NONE:
+        if access.operand.fill and packing == Packing.NONE and not _has_masks(access, plan):
             return count * 4 * tile.lanes
         if not access.varies(vector, tile.sizes.get(vector, tile.lanes)):
             return count * (0.75 if tile.lanes * self._size > 32 else 1)
@@ -244,6 +244,13 @@ def _average_tile(tile: Tile) -> tuple[float, float, float]:
             vectors / tile.vectors / tile.vector.extent,
         )
     return rows, vectors / ceil_div(vectors, tile.vectors), 1
+
+
+def _has_masks(access: Access, plan: TilePlan) -> bool:
+    """Whether a vector's lanes beyond a border are known when the code is written."""
+    vector = plan.tile.vector.name
+    is_fixed = access.own_dimension(vector) is not None or plan.unroll > 1
+    return is_fixed and access.strides.get(vector) == 1
 
 
 def _sliding_window(access: Access, plan: TilePlan) -> int:

@@ -28,6 +28,7 @@ _REDUCTION_BLOCKS = (1024, 512, 256, 128)
 _LARGEST_WINDOW = 9
 _MAX_TILE_STATEMENTS = 256
 """More only fills the instruction cache, and takes seconds to compile."""
+_BORDER_DISCOUNT = 3
 _MAX_COPY_GROWTH = 8
 _SMALL_COPY = 1 << 16
 _MAX_PACKED_OPERANDS = 4
@@ -58,6 +59,7 @@ class Tile:
     row: Axis | None
     sizes: Mapping[str, int]
     """For every spatial axis."""
+    extents: Mapping[str, int]
 
     @property
     def is_dot(self) -> bool:
@@ -66,7 +68,8 @@ class Tile:
     @property
     def written_out(self) -> int:
         """How many accumulators the source has, over the full tile and its tails."""
-        width, rows = self.sizes[self.column.name], self.sizes[self.row.name] if self.row else 1
+        rows = self.sizes[self.row.name] if self.row else 1
+        width = min(self.sizes[self.column.name], self.column.extent)
         columns = ceil_div(width, self.lanes) + ceil_div(self.column.extent % width, self.lanes)
         return columns * (rows + (self.row.extent % rows if self.row else 0))
 
@@ -143,6 +146,8 @@ class TilePlanner:
             for number in range(len(self.accesses))
         )
         order = self._reduce_order(tile, copies)
+        pairs = zip(self.accesses, copies, strict=True)
+        versions = max((border_versions(a, packing, tile) for a, (packing, _) in pairs), default=1)
         extents = tuple(axis.extent for axis in self.spatial)
         pieces = count_pieces(extents, tuple(blocks[axis.name] for axis in self.spatial))
         can_balance = pieces > self.threads > 1
@@ -155,7 +160,7 @@ class TilePlanner:
             copies,
             order,
             self._reduce_block(chooser, tile, order, blocks),
-            1 if tile.is_dot else chooser.pick("unroll", _unroll_options(order, tile)),
+            1 if tile.is_dot else chooser.pick("unroll", _unroll_options(order, tile, versions)),
             can_balance and chooser.pick("threads", ("static", "dynamic")) == "dynamic",
         )
 
@@ -189,7 +194,8 @@ class TilePlanner:
             most = max((registers - width) // width, 1)
             fewest = min(ceil_div(_FEWEST_ACCUMULATORS, width), most, row.extent)
             sizes[row.name] = chooser.pick("rows", _balanced(row.extent, fewest, most))
-        return Tile(vector, lanes, vectors, column, row, sizes)
+        extents = {axis.name: axis.extent for axis in self.spatial}
+        return Tile(vector, lanes, vectors, column, row, sizes, extents)
 
     def _copy(
         self, chooser: Chooser, number: int, tile: Tile, columns_inside: bool, is_grid: bool
@@ -214,11 +220,14 @@ class TilePlanner:
         as_it_is = Packing.PLAIN if is_padded else Packing.NONE
         if tile.is_dot or not any(a.name in access.strides for a in self.reduction.reduce_axes):
             return [as_it_is]
+        # With no reuse but its window's, a padded copy would cost as much as the sums.
+        is_windowed = is_padded and all(axis.name in access.strides for axis in self.spatial)
         axis = panel_axis(access, tile)
         panels = [] if axis is None else [Packing.PANEL]
         if access.varies(tile.vector.name, tile.sizes[tile.vector.name]):
             if access.strides[tile.vector.name] == 1:
-                return panels + [as_it_is] * (not (panels and access.constant))
+                plain = [as_it_is] * (not (panels and access.constant))
+                return panels + plain + [Packing.NONE] * is_windowed
             if phases(access, tile) > 1:
                 return list(dict.fromkeys([Packing.PLAIN, as_it_is]))
             return panels or [as_it_is]
@@ -277,16 +286,32 @@ def phases(access: Access, tile: Tile) -> int:
     return stride if stride > 1 and access.subscripts[-1].stride(tile.vector.name) == stride else 1
 
 
+def border_versions(access: Access, packing: Packing, tile: Tile) -> int:
+    """How often a tile is written out if it reads a padded operand in place.
+
+    Along each padded axis, the first tile, the last and those between differ.
+    """
+    if packing != Packing.NONE or access.operand.fill is None:
+        return 1
+    return math.prod(
+        min(ceil_div(extent, tile.sizes[name]), 3)
+        for name, extent in tile.extents.items()
+        if name in access.strides and access.own_dimension(name) is None
+    )
+
+
 def _balanced(extent: int, fewest: int, most: int) -> list[int]:
     """Tile sizes that leave no needlessly short tail, largest first."""
     sizes = {ceil_div(extent, ceil_div(extent, size)) for size in range(fewest, most + 1)}
     return sorted(sizes, reverse=True)
 
 
-def _unroll_options(order: tuple[Axis, ...], tile: Tile) -> list[int]:
+def _unroll_options(order: tuple[Axis, ...], tile: Tile, versions: int) -> list[int]:
     """Whole windows, or a few terms of a long axis."""
     if order[-1].extent > _LARGEST_WINDOW:
         options = [2, 4]
     else:
         options = [math.prod(axis.extent for axis in order[-rank:]) for rank in (1, 2)]
-    return sorted({1, *(n for n in options if n * tile.written_out <= _MAX_TILE_STATEMENTS)})
+    # A border's version runs seldom, so it costs only time to compile.
+    statements = tile.written_out * max(versions / _BORDER_DISCOUNT, 1)
+    return sorted({1, *(n for n in options if n * statements <= _MAX_TILE_STATEMENTS)})

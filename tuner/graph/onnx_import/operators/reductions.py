@@ -3,14 +3,11 @@
 from collections.abc import Callable
 from functools import partial
 
-import numpy as np
-
 from tuner.base.dtypes import DType
 from tuner.graph.graph import Graph
 from tuner.graph.moments import mean_along, reduce_along
 from tuner.graph.onnx_import.handler import Handler, distinct_axes, require, scalar
 from tuner.graph.onnx_import.operators.movement import reshaped
-from tuner.graph.passes.fold_constants import constant_value
 from tuner.graph.terms import Point, Tensor, Term, apply, nonnegative, where, with_item
 from tuner.ir.value import FromIndex, Op
 from tuner.ops.functions import Array
@@ -40,12 +37,6 @@ def _mean(graph: Graph, x: Tensor, axes: list[int]) -> Tensor:
 
 def _length(graph: Graph, x: Tensor, axes: list[int]) -> Tensor:
     return graph.map(partial(apply, Op.SQRT), _sum_of_squares(graph, x, axes))
-
-
-def _product(graph: Graph, x: Tensor, axes: list[int]) -> Tensor:
-    known = constant_value(graph, x.name)
-    require(known is not None, "only constants, such as shapes, can be multiplied together")
-    return graph.constant(np.prod(np.asarray(known), tuple(axes), x.dtype.value, keepdims=True))
 
 
 _sum_of_squares = _of_terms(Op.ADD, lambda x: x * x)
@@ -110,7 +101,7 @@ _REDUCTIONS: dict[str, _Reduce] = {
     "ReduceMean": _mean,
     "ReduceMax": partial(_extreme, Op.MAX),
     "ReduceMin": partial(_extreme, Op.MIN),
-    "ReduceProd": _product,
+    "ReduceProd": _of_terms(Op.MUL),
 }
 
 HANDLERS = (

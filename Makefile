@@ -2,7 +2,7 @@ PYTHON ?= python3
 OF ?= operators
 BIN := .venv/bin
 
-.PHONY: install demo test lint bench lock
+.PHONY: install demo test lint bench bench-tvm lock
 
 install: .venv/installed
 
@@ -28,6 +28,12 @@ lint: install
 bench: install
 	$(BIN)/pip install --quiet --disable-pip-version-check -r benchmarks/requirements.txt
 	$(BIN)/python benchmarks/$(OF).py $(ARGS)
+
+bench-tvm:
+	test -x .venv-tvm/bin/pip || $(PYTHON) -m venv .venv-tvm
+	.venv-tvm/bin/pip install --quiet --disable-pip-version-check \
+		-r requirements.lock -r benchmarks/requirements-tvm.txt --editable .
+	.venv-tvm/bin/python benchmarks/metaschedule.py $(ARGS)
 
 lock:
 	uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \

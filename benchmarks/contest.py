@@ -8,32 +8,34 @@ import os
 import signal
 import statistics
 import time
+from collections.abc import Callable, Mapping
 from multiprocessing.connection import Connection
-from typing import Any
+from pathlib import Path
 
 import numpy as np
-import peers
-from peers import Arrays, Call, Spec
+from peers import CONSTANTS, Arrays, Call, Spec
 
 import tuner
 
+Contestant = Callable[[Spec, Arrays, int], Call | None]
+"""Takes a workload, its inputs and a thread count. None means that it lacks the operator."""
+Samples = dict[str, list[float]]
+
 _WARM_UP_S = 0.03
 _TURN_S = 0.06
-_PEERS = {"ONNX Runtime": peers.onnx_runtime, "PyTorch": peers.pytorch, "NumPy": peers.numpy}
-LIBRARIES = tuple(_PEERS)
-OURS = ("tuned", "default")
 
 
-def _make_call(
-    name: str, spec: Spec, arrays: Arrays, threads: int, log: str, target: str
-) -> Call | None:
-    if name in _PEERS:
-        return _PEERS[name](spec, arrays, threads)
-    constants = {key: array for key, array in arrays.items() if key in peers.CONSTANTS}
+def ours(target: str, log: Path | None, spec: Spec, arrays: Arrays, threads: int) -> Call:
+    constants = {key: array for key, array in arrays.items() if key in CONSTANTS}
     feeds = {key: array for key, array in arrays.items() if key not in constants}
-    options = {"log": log, "strict": True} if name == "tuned" else {}
+    options = {"log": log, "strict": True} if log else {}
     module = tuner.compile(spec, constants=constants, threads=threads, target=target, **options)
     return lambda: module.run(feeds)["out"]
+
+
+def speed_up(samples: Samples, name: str, over: str) -> float:
+    """The median of the rounds' ratios."""
+    return statistics.median(a / b for a, b in zip(samples[over], samples[name], strict=True))
 
 
 def _median_ms(call: Call, seconds: float) -> float:
@@ -44,41 +46,47 @@ def _median_ms(call: Call, seconds: float) -> float:
     return statistics.median(samples) * 1e3
 
 
-def _contestant(pipe: Connection, *arguments: Any) -> None:
-    call = _make_call(*arguments)
-    pipe.send(np.asarray(call()) if call else None)
+def _compete(
+    pipe: Connection, contestant: Contestant, spec: Spec, arrays: Arrays, threads: int
+) -> None:
+    call = contestant(spec, arrays, threads)
+    result = call() if call else None
+    pipe.send((bool(call), None if result is None else np.asarray(result)))
     while call and pipe.recv():
         _median_ms(call, _WARM_UP_S)
         pipe.send(_median_ms(call, _TURN_S))
 
 
 def run_contest(
-    spec: Spec, threads: int, log: str, target: str, rounds: int
-) -> dict[str, list[float]]:
+    contestants: Mapping[str, Contestant], spec: Spec, threads: int, rounds: int
+) -> Samples:
     """Each contestant's milliseconds a call, round by round. Their results must agree."""
     rng = np.random.default_rng(0)
-    tensors = tuner.compile(spec, target=target).inputs.values()
+    tensors = tuner.compile(spec).inputs.values()
     arrays = {t.name: rng.uniform(-1, 1, t.shape).astype(t.dtype) for t in tensors}
     os.environ |= dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"), str(threads))
     context, processes, pipes, results = multiprocessing.get_context("spawn"), {}, {}, {}
     try:
-        for name in (*OURS, *LIBRARIES):
+        for name, contestant in contestants.items():
             pipe, theirs = context.Pipe()
             process = context.Process(
-                target=_contestant, args=(theirs, name, spec, arrays, threads, log, target)
+                target=_compete, args=(theirs, contestant, spec, arrays, threads)
             )
             process.start()
             theirs.close()
             processes[name] = process
-            if (result := pipe.recv()) is not None:
-                pipes[name], results[name] = pipe, result
+            takes_part, result = pipe.recv()
+            if takes_part:
+                pipes[name] = pipe
                 os.kill(process.pid, signal.SIGSTOP)
+            if result is not None:
+                results[name] = result
+        expected = next(iter(results.values()))
         for name, result in results.items():
-            expected = results["PyTorch"]
             np.testing.assert_allclose(
                 result, expected, atol=1e-4 * np.abs(expected).max(), err_msg=name
             )
-        samples: dict[str, list[float]] = {name: [] for name in pipes}
+        samples: Samples = {name: [] for name in pipes}
         for _ in range(rounds):
             for name in rng.permutation(list(pipes)).tolist():
                 os.kill(processes[name].pid, signal.SIGCONT)

@@ -4,21 +4,14 @@ python benchmarks/models.py [--time 600] [--values-only] [NAME ...]
 """
 
 import argparse
-import json
-import os
-import subprocess
-import sys
 import tempfile
-import time
-from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnx
 import onnxruntime
 import zoo
-from operators import print_row
+from commands import print_header, print_row, run_tuner
 
 import tuner
 from tuner.driver.models import open_model
@@ -34,37 +27,6 @@ SPEED_COLUMNS = (
 )
 _LARGEST_ERROR = 1e-4
 _LEAST_MOVE = 0.01
-
-
-def run_tuner(home: Path, *arguments: object) -> tuple[Any, float, float]:
-    """Its JSON, its seconds, and the most MiB that it and its descendants held together."""
-    environment = {k: v for k, v in os.environ.items() if not k.startswith("TUNER_")}
-    command = [sys.executable, "-m", "tuner", *map(str, arguments), "--json"]
-    start, peak = time.perf_counter(), 0.0
-    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
-        process = subprocess.Popen(
-            command, stdout=output, stderr=errors, env=environment | {"TUNER_HOME": str(home)}
-        )
-        # Only compiling is watched: a watcher would disturb timings.
-        while arguments[0] == "compile" and process.poll() is None:
-            peak = max(peak, resident_mib(process.pid))
-            time.sleep(0.05)
-        status = process.wait()
-        output.seek(0)
-        errors.seek(0)
-        if status:
-            raise SystemExit(errors.read())
-        return json.load(output), time.perf_counter() - start, peak
-
-
-def resident_mib(pid: int) -> float:
-    total = 0.0
-    with suppress(OSError):
-        pages = int(Path(f"/proc/{pid}/statm").read_text().split()[1])
-        total = pages * os.sysconf("SC_PAGE_SIZE") / 2**20
-        for listing in Path(f"/proc/{pid}/task").glob("*/children"):
-            total += sum(resident_mib(int(child)) for child in listing.read_text().split())
-    return total
 
 
 def relative_error(got: zoo.Arrays, expected: zoo.Arrays) -> float:
@@ -117,7 +79,7 @@ def measure(name: str, folder: Path, options: argparse.Namespace) -> bool:
     if not options.values_only:
         share = workspace_share(untuned, graph, job["threads"])
         against = "--against", model, "-i", folder / "inputs.npz"
-        before, after = (run_tuner(home, "bench", b, *against)[0] for b in (untuned, tuned))
+        before, after = (run_tuner(home, "bench", b, *against).output for b in (untuned, tuned))
         cells += [f"{seconds:.0f}", f"{mebibytes:.0f}", f"{share:.0%}", job["trials_done"]]
         cells.append(f"{job['default_ms'] / job['best_ms']:.2f}")
         cells += [f"{timing['median_ms']:.3g}" for timing in (after, after["onnxruntime"])]
@@ -134,8 +96,7 @@ def main() -> None:
     parser.add_argument("--keep", type=Path, help="a new folder for the models, logs and modules")
     options = parser.parse_args()
     columns = VALUE_COLUMNS + (() if options.values_only else SPEED_COLUMNS)
-    print_row(*columns)
-    print_row(*["---"] * len(columns))
+    print_header(*columns)
     wrong = []
     with tempfile.TemporaryDirectory() as scratch:
         for name in options.names or (zoo.MODELS if options.values_only else HEADLINE):

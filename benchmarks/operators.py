@@ -1,105 +1,97 @@
 """Tunes each workload on a fresh database, then times it beside the libraries.
 
-python benchmarks/operators.py [--suite FILE] [--time 60] [NAME ...]
+python benchmarks/operators.py [--suite FILE] [--known FILE] [--time 60] [NAME ...]
 """
 
 import argparse
 import json
-import os
+import shutil
 import statistics
-import subprocess
-import sys
 import tempfile
+from functools import partial
 from pathlib import Path
-from typing import Any
 
-from contest import LIBRARIES, run_contest
-from peers import Spec
+import peak
+import peers
+from commands import print_header, print_row, run_tuner
+from contest import Contestant, ours, run_contest, speed_up
 
-COLUMNS = (
-    "Workload",
-    "Tuned",
-    *LIBRARIES,
-    "Tuned ratio",
-    "Default ratio",
-    "Trials",
-    "s a trial",
-    "MiB",
-)
-
-
-def tune(spec: Spec, folder: Path, options: argparse.Namespace) -> tuple[dict[str, Any], float]:
-    """The job, and the largest resident size of the command or any of its children, in MiB."""
-    command = [sys.executable, "-m", "tuner", "tune", json.dumps(spec), "--json"]
-    command += [
-        "--time",
-        f"{options.time}s",
-        "--target",
-        options.target,
-        "-o",
-        str(folder / "log.jsonl"),
-    ]
-    environment = {k: v for k, v in os.environ.items() if not k.startswith("TUNER_")}
-    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
-        process = subprocess.Popen(
-            command, stdout=output, stderr=errors, env=environment | {"TUNER_HOME": str(folder)}
-        )
-        _, process.returncode, usage = os.wait4(process.pid, 0)
-        output.seek(0)
-        errors.seek(0)
-        if process.returncode:
-            raise SystemExit(errors.read())
-        return json.load(output), usage.ru_maxrss / 1024
+SUITE = Path(__file__).with_name("suite.json")
+LIBRARIES: dict[str, Contestant] = {
+    "ONNX Runtime": peers.onnx_runtime,
+    "PyTorch": peers.pytorch,
+    "NumPy": peers.numpy,
+}
+_FEW_TRIALS = 16
+_FEW = f"{_FEW_TRIALS} trials"
+_KNOWN_SHARE = 1 / 6
+"""Of `--time`, for each of the workloads that fill the database."""
+_PEAK_FLOPS = 5e7
+"""With less work, starting the threads would lower the measured peak."""
 
 
-def ratio(samples: dict[str, list[float]], ours: str) -> float:
-    """The fastest library's time over ours, as the median of the rounds' ratios."""
-    return min(
-        statistics.median(a / b for a, b in zip(samples[name], samples[ours], strict=True))
-        for name in LIBRARIES
-        if name in samples
+def measure(
+    name: str, spec: peers.Spec, folder: Path, options: argparse.Namespace
+) -> dict[str, float]:
+    """Prints a workload's row, and returns its ratios."""
+
+    def tune(home: Path, *budget: object) -> tuple[dict, Contestant]:
+        log = home / "log.jsonl"
+        flags = *budget, "--target", options.target, "-o", log
+        job = run_tuner(home, "tune", json.dumps(spec), *flags).output
+        return job, partial(ours, job["target"], log)
+
+    job, tuned = tune(folder / name, "--time", options.time)
+    contestants = LIBRARIES | {"tuned": tuned, "default": partial(ours, job["target"], None)}
+    if options.known:
+        home = shutil.copytree(folder / "known", folder / f"{name}-after-known")
+        _, contestants[_FEW] = tune(home, "--trials", _FEW_TRIALS)
+    [task] = job["tasks"]
+    if (flops := task["best_gflops"] * task["best_ms"] * 1e6) >= _PEAK_FLOPS:
+        contestants["peak"] = partial(peak.multiply_adds, job["target"], flops)
+    samples = run_contest(contestants, spec, job["threads"], options.rounds)
+
+    ratios = {
+        who: min(speed_up(samples, who, over) for over in LIBRARIES if over in samples)
+        for who in ("tuned", "default")
+    }
+    if options.known:
+        ratios[_FEW] = speed_up(samples, _FEW, "tuned")
+    medians = {who: f"{statistics.median(times):.3g}" for who, times in samples.items()}
+    print_row(
+        name,
+        *(medians.get(who, "-") for who in ("tuned", *LIBRARIES)),
+        f"{speed_up(samples, 'tuned', 'peak'):.0%}" if "peak" in samples else "-",
+        job["trials_done"],
+        *(f"{ratio:.2f}" for ratio in ratios.values()),
     )
-
-
-def print_row(*cells: object) -> None:
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+    return ratios
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="workloads to run; all by default")
-    parser.add_argument("--suite", type=Path, default=Path(__file__).with_name("suite.json"))
+    parser.add_argument("--suite", type=Path, default=SUITE)
+    parser.add_argument(
+        "--known", type=Path, help=f"also tune for {_FEW}, on a database that holds this suite"
+    )
     parser.add_argument("--time", type=float, default=60, help="seconds of tuning a workload")
     parser.add_argument("--rounds", type=int, default=21)
     parser.add_argument("--target", default="cpu")
     parser.add_argument("--keep", type=Path, help="a new folder for the databases and logs")
     options = parser.parse_args()
     suite = json.loads(options.suite.read_text())
-    print_row(*COLUMNS)
-    print_row(*["---"] * len(COLUMNS))
-    tuned, untuned = [], []
+    facts = ("Tuned ms", *LIBRARIES, "Of peak", "Trials")
+    print_header("Workload", *facts, "Tuned ratio", "Default ratio", *[_FEW] * bool(options.known))
     with tempfile.TemporaryDirectory() as scratch:
-        for name in options.names or suite:
-            folder = (options.keep or Path(scratch)) / name
-            folder.mkdir(parents=True)
-            job, mebibytes = tune(suite[name], folder, options)
-            log = str(folder / "log.jsonl")
-            samples = run_contest(suite[name], job["threads"], log, job["target"], options.rounds)
-            tuned.append(ratio(samples, "tuned"))
-            untuned.append(ratio(samples, "default"))
-            medians = {who: f"{statistics.median(times):.3g}" for who, times in samples.items()}
-            print_row(
-                name,
-                *(medians.get(who, "-") for who in ("tuned", *LIBRARIES)),
-                f"{tuned[-1]:.2f}",
-                f"{untuned[-1]:.2f}",
-                job["trials_done"],
-                f"{job['elapsed_s'] / job['trials_done']:.2f}",
-                f"{mebibytes:.0f}",
-            )
-    means = (f"{statistics.geometric_mean(ratios):.2f}" for ratios in (tuned, untuned))
-    print_row("Geometric mean", *[""] * (1 + len(LIBRARIES)), *means, "", "", "")
-    print(f"\nTimes are in ms, on {job['target']} with {job['threads']} threads.")
+        folder = options.keep or Path(scratch)
+        if options.known:
+            seconds = options.time * _KNOWN_SHARE * len(json.loads(options.known.read_text()))
+            flags = "--time", seconds, "--target", options.target
+            run_tuner(folder / "known", "tune", options.known, *flags)
+        rows = [measure(name, suite[name], folder, options) for name in options.names or suite]
+    means = (statistics.geometric_mean(row[column] for row in rows) for column in rows[0])
+    print_row("Geometric mean", *[""] * len(facts), *(f"{mean:.2f}" for mean in means))
 
 
 if __name__ == "__main__":

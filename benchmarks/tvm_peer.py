@@ -36,7 +36,7 @@ def define(spec: Spec, shapes: dict[str, tuple[int, ...]]) -> Any:
         case "conv2d" if spec["groups"] == spec["c"] == spec["k"]:
             out, free = topi.nn.depthwise_conv2d_nchw(x, inputs["weight"], *window), [_WEIGHT]
         case "softmax":
-            out, free = topi.nn.softmax(x), []
+            out, free = topi.nn.fast_softmax(x), []
         case _:
             raise SystemExit(f"no TVM definition for {spec}")
     if "bias" in inputs:
@@ -54,7 +54,9 @@ def _biased(x: Any, bias: Any) -> Any:
 
 
 def _gelu(x: Any) -> Any:
-    return te.compute(x.shape, lambda *at: x[at] * 0.5 * (1 + te.erf(x[at] * 0.5**0.5)), "gelu")
+    """With TVM's polynomial for `erf`. Its usual one calls libm for each element."""
+    erf = topi.fast_erf(te.compute(x.shape, lambda *at: x[at] * 0.5**0.5, "scaled"))
+    return te.compute(x.shape, lambda *at: x[at] * 0.5 * (1 + erf[at]), "gelu")
 
 
 def tune(

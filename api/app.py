@@ -1,30 +1,45 @@
 """The FastAPI application."""
 
+import asyncio
 import json
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import RedirectResponse
 
-from api import job_routes, model_routes, record_routes
-from api.guard import Guard
+from api import device_routes, fleet_routes, job_routes, metrics, model_routes, record_routes
+from api.dispatcher import Dispatcher
+from api.guard import Guard, Tokens
 from api.inputs import Service, TheService
-from tuner.base.errors import ConflictError, InputError, NotFoundError, TunerError
+from tuner.base.errors import ConflictError, InputError, NotFoundError, TooManyError, TunerError
 from tuner.base.version import VERSION
 from tuner.store import jobs
 
-_STATUSES = {NotFoundError: 404, ConflictError: 409, InputError: 422, TunerError: 503}
+_STATUSES = {
+    NotFoundError: 404,
+    ConflictError: 409,
+    TooManyError: 429,
+    InputError: 422,
+    TunerError: 503,
+}
 
 
-def make_app(service: Service, token: str | None) -> FastAPI:
-    app = FastAPI(title="Tensor Tuner", version=VERSION, redoc_url=None)
-    app.state.service = service
-    app.add_middleware(Guard, token=token)
+def make_app(service: Service, tokens: Tokens, dispatcher: Dispatcher) -> FastAPI:
+    @asynccontextmanager
+    async def dispatching(_: FastAPI) -> AsyncIterator[None]:
+        task = asyncio.create_task(dispatcher.run())
+        yield
+        task.cancel()
+
+    app = FastAPI(title="Tensor Tuner", version=VERSION, redoc_url=None, lifespan=dispatching)
+    app.state.service, app.state.relay = service, fleet_routes.Relay(service)
+    app.add_middleware(Guard, tokens=tokens)
     app.add_exception_handler(TunerError, _refuse)
     app.add_exception_handler(RequestValidationError, _refuse)
-    app.include_router(job_routes.router)
-    app.include_router(model_routes.router)
-    app.include_router(record_routes.router)
+    for routes in (job_routes, model_routes, record_routes, device_routes, fleet_routes, metrics):
+        app.include_router(routes.router)
     app.get("/healthz")(health)
     app.get("/", include_in_schema=False)(lambda: RedirectResponse("/docs"))
     return app
@@ -32,7 +47,11 @@ def make_app(service: Service, token: str | None) -> FastAPI:
 
 def health(service: TheService) -> dict[str, str]:
     """Succeeds while the database answers."""
-    jobs.page(service.db, limit=1)
+    try:
+        jobs.page(service.db, limit=1)
+    except TunerError:
+        # Anyone may ask, so the database's address stays out of the answer.
+        raise TunerError("the database does not answer") from None
     return {"status": "ok", "version": VERSION}
 
 

@@ -1,4 +1,4 @@
-"""What routes take from a request: the service, a page's bounds and bodies of limited size."""
+"""What routes take from a request: the service, its devices, a page's bounds and limited bodies."""
 
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
@@ -8,6 +8,8 @@ from typing import Annotated, Any
 from fastapi import Depends, HTTPException, Query, Request
 from pydantic import BaseModel
 
+from api.tracker import Hello, Tracker
+from tuner.base.device_status import DeviceStatus
 from tuner.base.errors import InputError
 from tuner.base.files import decode_text, parse_json
 from tuner.driver.request import MAX_WORKLOAD_BYTES
@@ -21,9 +23,13 @@ TOTAL_HEADER = "X-Total-Count"
 @dataclass(frozen=True)
 class Service:
     db: Database
-    wake: Callable[[str, int], None]
+    tracker: Tracker
+    """For the event loop alone."""
+    wake: Callable[[], None]
+    """Has the jobs looked at now."""
     models: Path
     """The folder of uploaded models."""
+    has_own_runner: bool
 
 
 @dataclass(frozen=True)
@@ -32,9 +38,17 @@ class Bounds:
     offset: Annotated[int, Query(ge=0, lt=2**31)] = 0
 
 
-def _service(request: Request) -> Service:
+async def _service(request: Request) -> Service:
     service: Service = request.app.state.service
     return service
+
+
+async def _devices(request: Request) -> list[DeviceStatus]:
+    return (await _service(request)).tracker.status()
+
+
+async def _hellos(request: Request) -> list[Hello]:
+    return (await _service(request)).tracker.hellos()
 
 
 async def chunks(request: Request, limit: int) -> AsyncIterator[bytes]:
@@ -70,6 +84,8 @@ def documented_body(model: type[BaseModel]) -> dict[str, Any]:
 
 
 TheService = Annotated[Service, Depends(_service)]
+Devices = Annotated[list[DeviceStatus], Depends(_devices)]
+Hellos = Annotated[list[Hello], Depends(_hellos)]
 Page = Annotated[Bounds, Depends()]
 JsonObject = Annotated[dict[str, Any], Depends(_json_object)]
 LogText = Annotated[str, Depends(_log_text)]

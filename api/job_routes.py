@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from typing import Annotated
 
 from fastapi import APIRouter, Header, Response
@@ -9,10 +10,12 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel
 
-from api.inputs import TOTAL_HEADER, JsonObject, Page, TheService, documented_body
+from api.inputs import TOTAL_HEADER, Hellos, JsonObject, Page, TheService, documented_body
 from api.model_routes import job_for
+from api.placement import place_new_job
+from tuner.base.errors import UnavailableError
 from tuner.base.fields import validate
-from tuner.base.job import Job, JobState
+from tuner.base.job import Job
 from tuner.base.trial import Decision, Outcome, TrialStatus
 from tuner.driver.request import Budget, JobRequest
 from tuner.driver.submission import job_records
@@ -41,14 +44,15 @@ class JobTrial(BaseModel):
 def create_job(
     service: TheService,
     body: JsonObject,
+    devices: Hellos,
     response: Response,
     idempotency_key: Annotated[str | None, Header(max_length=255)] = None,
 ) -> Job:
     """Queues a job. A request repeated under one `Idempotency-Key` returns the same job."""
     fresh = job_for(service, validate(JobRequest, body), idempotency_key or None)
+    place_new_job(fresh, devices, service.has_own_runner)
     job = jobs.create(service.db, fresh)
-    if job.state == JobState.QUEUED:
-        service.wake(job.id, job.turn)
+    service.wake()
     response.headers["Location"] = f"{router.prefix}/{job.id}"
     return jobs.describe(job)
 
@@ -71,12 +75,12 @@ def list_trials(service: TheService, job_id: str, page: Page, response: Response
     """Finished trials, oldest first. `relative` is the time as a multiple of the default's."""
     job = jobs.load(service.db, job_id)
     names = {task.id: task.name for task in job.tasks}
-    rows, total = trials.page(service.db, job, page.limit, page.offset)
-    response.headers[TOTAL_HEADER] = str(total)
+    rows = trials.page(service.db, job, page.limit, page.offset)
+    response.headers[TOTAL_HEADER] = str(job.trials_done)
     return [
         JobTrial(
             task=names[row.job_task_id],
-            number=row.number,
+            number=row.number or 0,
             status=TrialStatus(row.status),
             message=row.message,
             ms=Outcome(samples_ms=row.samples_ms).ms,
@@ -103,7 +107,9 @@ def job_events(service: TheService, job_id: str) -> StreamingResponse:
             if not job.state.is_active:
                 return
             await asyncio.sleep(_EVENT_POLL_S)
-            sent, polls, job = job, polls + 1, await run_in_threadpool(get_job, service, job_id)
+            sent, polls = job, polls + 1
+            with suppress(UnavailableError):
+                job = await run_in_threadpool(get_job, service, job_id)
 
     stream, headers = events(get_job(service, job_id)), {"Cache-Control": "no-store"}
     return StreamingResponse(stream, media_type="text/event-stream", headers=headers)
@@ -118,7 +124,9 @@ def job_log(service: TheService, job_id: str) -> Response:
 
 @router.post("/{job_id}/cancel")
 def cancel_job(service: TheService, job_id: str) -> Job:
-    return jobs.describe(jobs.cancel(service.db, job_id))
+    job = jobs.cancel(service.db, job_id)
+    service.wake()
+    return jobs.describe(job)
 
 
 @router.post("/{job_id}/resume", status_code=202, openapi_extra=documented_body(Budget))
@@ -126,5 +134,5 @@ def resume_job(service: TheService, job_id: str, body: JsonObject) -> Job:
     """Gives a job that has ended more trials or time; with neither, 60 s."""
     budget = validate(Budget, body)
     job = jobs.resume(service.db, job_id, budget.trials, budget.effective_time_s)
-    service.wake(job.id, job.turn)
+    service.wake()
     return jobs.describe(job)

@@ -12,7 +12,7 @@ from tuner.store.record import Record
 
 router = APIRouter(prefix="/v1/records", tags=["records"])
 
-_LOG_BODY = {"requestBody": {"content": {"application/jsonl": {"schema": {"type": "string"}}}}}
+_LOG_BODY = {"requestBody": {"content": {"text/plain": {"schema": {"type": "string"}}}}}
 _WARNINGS_SHOWN = 100
 
 

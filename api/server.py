@@ -1,43 +1,91 @@
-"""`tuner serve`: the API on uvicorn, and the embedded worker."""
+"""`tuner serve`: the API and the tracker on uvicorn, and the embedded worker and runner."""
 
+import ipaddress
+import logging
+import os
+import secrets
 import signal
 import socket
-import sys
-from contextlib import closing, suppress
+import tempfile
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
 
 import uvicorn
+from fastapi import FastAPI
 
 from api.app import make_app
-from api.guard import is_loopback
+from api.dispatcher import Dispatcher
+from api.guard import Tokens, is_loopback
 from api.inputs import Service
+from api.tracker import Tracker
 from tuner.base.errors import InputError, TunerError
 from tuner.base.files import reason
+from tuner.base.logs import log_to_stderr
 from tuner.base.settings import Settings
 from tuner.base.target import host_target
+from tuner.base.tokens import checked_token
 from tuner.codegen.toolchain import compiler_command
 from tuner.store.database import Database
+from workers.broker import Broker
+from workers.link import TrackerAddress
+from workers.messages import MAX_MESSAGE_BYTES, PING_S, PONG_S
 from workers.supervisor import Supervisor
 
+_log = logging.getLogger(__name__)
 
-def run_server(host: str, port: int) -> None:
-    if not is_loopback(host):
-        raise InputError(f"--host: the service listens on loopback only; use 127.0.0.1, not {host}")
-    target, settings = host_target(), Settings()
-    compiler_command(target.arch)
+
+def run_server(host: str, port: int, embedded: bool) -> None:
+    settings = Settings()
+    tokens = _tokens(settings, host)
+    if embedded:
+        compiler_command(host_target().arch)
+    elif not settings.broker_url or not settings.fleet_token:
+        raise InputError("--no-workers: set TUNER_BROKER_URL and TUNER_FLEET_TOKEN for the fleet")
+    log_to_stderr("api")
     # uvicorn raises the signal that stopped it again; as an exception, it lets us clean up.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with (
-        suppress(KeyboardInterrupt),
-        _listen(host, port) as listener,
-        closing(Database(settings)) as db,
-        closing(Supervisor(db)) as supervisor,
-    ):
-        app = make_app(Service(db, supervisor.wake, settings.folder("models")), settings.token)
-        address = f"[{host}]" if ":" in host else host
-        url = f"http://{address}:{listener.getsockname()[1]}"
-        print(f"serving {url} for {target.name}; the database is {db.name}", file=sys.stderr)
-        config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=2)
-        uvicorn.Server(config).run([listener])
+    with suppress(KeyboardInterrupt), ExitStack() as held:
+        listener = held.enter_context(_listen(host, port))
+        db, tracker = held.enter_context(closing(Database(settings))), Tracker()
+        folder = None if settings.broker_url else _broker_folder(held)
+        dispatcher = Dispatcher(db, Broker(folder or settings.broker_url or ""), tracker)
+        url = _own_url(listener)
+        _log.info("serving %s with the database %s", url, db.name)
+        if embedded:
+            held.enter_context(closing(Supervisor(db, TrackerAddress(url, tokens.fleet), folder)))
+        service = Service(db, tracker, dispatcher.wake, settings.folder("models"), embedded)
+        uvicorn.Server(uvicorn_config(make_app(service, tokens, dispatcher))).run([listener])
+
+
+def uvicorn_config(app: FastAPI) -> uvicorn.Config:
+    return uvicorn.Config(
+        app,
+        log_config=None,
+        timeout_graceful_shutdown=2,
+        ws="websockets-sansio",
+        ws_max_size=MAX_MESSAGE_BYTES,
+        ws_ping_interval=PING_S,
+        ws_ping_timeout=PONG_S,
+        ws_per_message_deflate=False,
+    )
+
+
+def _tokens(settings: Settings, host: str) -> Tokens:
+    client, fleet = settings.token, settings.fleet_token
+    if not is_loopback(host) and not (client and fleet):
+        raise InputError(f"--host: to listen on {host}, set TUNER_TOKEN and TUNER_FLEET_TOKEN")
+    if client and client == fleet:
+        raise InputError("TUNER_FLEET_TOKEN runs code on runners; it must differ from TUNER_TOKEN")
+    # In the environment, where the log looks for what to leave out.
+    os.environ["TUNER_FLEET_TOKEN"] = fleet = fleet or secrets.token_urlsafe()
+    return Tokens(
+        client and checked_token("TUNER_TOKEN", client), checked_token("TUNER_FLEET_TOKEN", fleet)
+    )
+
+
+def _broker_folder(held: ExitStack) -> Path:
+    folder = tempfile.TemporaryDirectory(prefix="tuner-broker-", ignore_cleanup_errors=True)
+    return Path(held.enter_context(folder))
 
 
 def _listen(host: str, port: int) -> socket.socket:
@@ -46,7 +94,15 @@ def _listen(host: str, port: int) -> socket.socket:
         listener = socket.create_server((host, port), family=family)
     except OSError as error:
         raise TunerError(
-            f"cannot listen on port {port}: {reason(error)}; give another --port"
+            f"cannot listen on {host}, port {port}: {reason(error)}; give another --port or --host"
         ) from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
+
+
+def _own_url(listener: socket.socket) -> str:
+    """As this machine reaches it."""
+    host, port = listener.getsockname()[:2]
+    if ipaddress.ip_address(host).is_unspecified:
+        host = "::1" if ":" in host else "127.0.0.1"
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

@@ -18,9 +18,9 @@ class Run(NamedTuple):
     """The most that `compile` and its descendants held together."""
 
 
-def run_tuner(home: Path, *arguments: object) -> Run:
+def run_tuner(home: Path, *arguments: object, **settings: str) -> Run:
     home.mkdir(parents=True, exist_ok=True)
-    environment = {k: v for k, v in os.environ.items() if not k.startswith("TUNER_")}
+    environment = {k: v for k, v in os.environ.items() if not k.startswith("TUNER_")} | settings
     command = [sys.executable, "-m", "tuner", *map(str, arguments), "--json"]
     start, peak = time.perf_counter(), 0.0
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
@@ -29,7 +29,7 @@ def run_tuner(home: Path, *arguments: object) -> Run:
         )
         # Only compiling is watched: a watcher would disturb timings.
         while arguments[0] == "compile" and process.poll() is None:
-            peak = max(peak, _resident_mib(process.pid))
+            peak = max(peak, resident_mib(process.pid))
             time.sleep(0.05)
         status = process.wait()
         output.seek(0)
@@ -39,13 +39,13 @@ def run_tuner(home: Path, *arguments: object) -> Run:
         return Run(json.load(output), time.perf_counter() - start, peak)
 
 
-def _resident_mib(pid: int) -> float:
+def resident_mib(pid: int) -> float:
     total = 0.0
     with suppress(OSError):
         pages = int(Path(f"/proc/{pid}/statm").read_text().split()[1])
         total = pages * os.sysconf("SC_PAGE_SIZE") / 2**20
         for listing in Path(f"/proc/{pid}/task").glob("*/children"):
-            total += sum(_resident_mib(int(child)) for child in listing.read_text().split())
+            total += sum(resident_mib(int(child)) for child in listing.read_text().split())
     return total
 
 

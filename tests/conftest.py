@@ -1,7 +1,9 @@
 import os
 import tempfile
+from contextlib import closing
 
 import pytest
+from servers import Postgres, find_program
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -23,3 +25,19 @@ def _private_environment(tmp_path_factory):
 def _fresh_home(tmp_path, monkeypatch):
     monkeypatch.setenv("TUNER_HOME", str(tmp_path / "home"))
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def needs():
+    def check(program):
+        if not find_program(program):
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{program} is not installed")
+
+    return check
+
+
+@pytest.fixture(scope="session")
+def postgres(needs):
+    needs("initdb")
+    with closing(Postgres()) as server:
+        yield server

@@ -1,1 +1,1 @@
-"""Celery tasks that advance tuning jobs. Internal."""
+"""The service's workers and runners, and their messages to the tracker. Internal."""

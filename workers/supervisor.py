@@ -1,69 +1,60 @@
-"""Keeps the embedded worker alive, and sends again what went stale."""
+"""Keeps the embedded worker and runner alive."""
 
 import logging
-import shutil
 import subprocess
-import tempfile
 import threading
 from pathlib import Path
 
 from tuner.base.children import child_environment, python_command
 from tuner.base.errors import TunerError
-from tuner.store import jobs
+from tuner.store import turns
 from tuner.store.database import Database
-from workers.broker import SEARCH, make_celery, send
+from workers.embedded import WORKER_NAME
+from workers.link import TrackerAddress
 
-STALE_S = 15
-_SWEEP_S = 1
+_LOOK_S = 1
 
 _log = logging.getLogger(__name__)
 
 
 class Supervisor:
-    def __init__(self, db: Database) -> None:
+    def __init__(self, db: Database, tracker: TrackerAddress, broker_folder: Path | None) -> None:
         self._db = db
-        self._folder = Path(tempfile.mkdtemp(prefix="tuner-broker-"))
-        self._app = make_celery(self._folder)
+        self._settings = {"TUNER_SERVER": tracker.url, "TUNER_FLEET_TOKEN": tracker.token}
+        self._arguments = {"worker": [str(broker_folder)] if broker_folder else [], "runner": []}
+        self._children: dict[str, subprocess.Popen[bytes]] = {}
         self._stop = threading.Event()
-        self._worker: subprocess.Popen[bytes] | None = None
         self._thread = threading.Thread(target=self._watch, daemon=True)
         self._thread.start()
-
-    def wake(self, job_id: str, turn: int) -> None:
-        """A search step is safe at any point, so it is how every job starts or starts again."""
-        send(self._app, SEARCH, job_id, turn)
 
     def close(self) -> None:
         self._stop.set()
         self._thread.join()
-        if self._worker:
-            self._worker.kill()
-            self._worker.communicate()
-        shutil.rmtree(self._folder, ignore_errors=True)
+        for child in self._children.values():
+            child.kill()
+            child.communicate()
 
     def _watch(self) -> None:
         while True:
-            try:
-                self._sweep()
-            except (TunerError, OSError) as error:
-                _log.warning("cannot look after jobs just now: %s", error)
-            if self._stop.wait(_SWEEP_S):
+            for part in self._arguments:
+                try:
+                    self._keep_alive(part)
+                except (TunerError, OSError) as error:
+                    _log.warning("cannot start the %s just now: %s", part, error)
+            if self._stop.wait(_LOOK_S):
                 return
 
-    def _sweep(self) -> None:
-        is_new = self._worker is None or self._worker.poll() is not None
-        if is_new:
-            if self._worker:
-                self._worker.communicate()
-                _log.warning(
-                    "the worker ended with status %s; starting another", self._worker.returncode
-                )
-            self._worker = subprocess.Popen(
-                python_command("workers.embedded", str(self._folder)),
-                stdin=subprocess.PIPE,
-                env=child_environment(),
-                start_new_session=True,
-            )
-        for job_id, turn in jobs.stale_turns(self._db, 0 if is_new else STALE_S):
-            jobs.beat(self._db, job_id)
-            self.wake(job_id, turn)
+    def _keep_alive(self, part: str) -> None:
+        if child := self._children.get(part):
+            if child.poll() is None:
+                return
+            self._children.pop(part).communicate()
+            _log.warning("the %s ended with status %s; starting another", part, child.returncode)
+        if part == "worker":
+            turns.take_back(self._db, 0, holders_from=f"{WORKER_NAME}/")
+        self._children[part] = subprocess.Popen(
+            python_command("workers.embedded", part, *self._arguments[part]),
+            stdin=subprocess.PIPE,
+            env=child_environment() | self._settings,
+            start_new_session=True,
+        )

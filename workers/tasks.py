@@ -1,60 +1,113 @@
-"""The Celery tasks: a search step and a measuring step, each of which sends the other."""
+"""The Celery task: claims a turn, takes its step, and sends the turns that follow."""
 
 import logging
+import secrets
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from typing import Any
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 
-from tuner.base.errors import TunerError
+from tuner.base.errors import TunerError, UnavailableError
 from tuner.base.job import JobState
+from tuner.driver import batches
 from tuner.driver.engine import Engine
-from tuner.store import jobs
+from tuner.driver.resources import Cores, Resources
+from tuner.measure import host_lock
+from tuner.measure.device import Device
+from tuner.store import jobs, trials, turns
 from tuner.store.database import Database
-from workers.broker import MEASURE, SEARCH, send
+from tuner.store.tables import JobRow
+from tuner.store.turns import Kind, Turn
+from workers.broker import Broker
+from workers.link import RefusedError, TrackerAddress
+from workers.remote_device import Wish, hosts_of, leased
 
-HEARTBEAT_S = 3
+_HEARTBEAT_S = 2
 
 _log = logging.getLogger(__name__)
 
 
-def register_tasks(app: Any, db: Database, engine: Engine) -> None:
-    def take_turn(job_id: str, turn: int, step: Callable[[str], bool], then: str) -> None:
-        if not jobs.claim(db, job_id, turn):
-            return
+class TurnTaker:
+    """`take` may run in many threads at once."""
+
+    def __init__(self, name: str, db: Database, broker: Broker, tracker: TrackerAddress) -> None:
+        self._name, self._db, self._broker, self._tracker = name, db, broker, tracker
+        self._engine, self._cores = Engine(db), Cores()
+        self._stops: set[threading.Event] = set()
+        self._is_leaving = False
+
+    def leave(self) -> None:
+        """Gives up each turn as soon as it would wait for a device."""
+        self._is_leaving = True
+        for stop in list(self._stops):
+            stop.set()
+
+    def take(self, turn_id: str) -> None:
+        holder, turn = f"{self._name}/{secrets.token_hex(4)}", None
         try:
-            with _heartbeat(db, job_id):
-                goes_on = step(job_id)
+            if not self._is_leaving and (turn := turns.claim(self._db, turn_id, holder)):
+                self._broker.send(self._take(turn, holder))
+        except (UnavailableError, RefusedError) as error:
+            # The server sends the turn again: at once if it is released, or else when it is stale.
+            _log.warning("a step is given back: %s", error, extra={"job": turn and turn.job_id})
+            with suppress(UnavailableError):
+                turns.release(self._db, holder)
+
+    def _take(self, turn: Turn, holder: str) -> list[Turn]:
+        db, stop = self._db, threading.Event()
+
+        def lease(job: JobRow) -> AbstractContextManager[Device]:
+            return leased(self._tracker, self._wish(job), stop)
+
+        try:
+            resources = Resources(db, jobs.load(db, turn.job_id), self._cores, lease)
+            with self._heartbeat(holder, resources, stop):
+                if turn.kind != Kind.SEARCH:
+                    self._measure(turn, resources)
+                    return turns.finish_measuring(db, turn, holder)
+                hosts = hosts_of(self._tracker, self._wish(resources.job), stop)
+                pace = batches.pace(len(hosts), hosts == [host_lock.identity()])
+                if not self._engine.search(resources, pace):
+                    _log.info("a job has ended", extra={"job": turn.job_id})
+                resources.charge()
+                return turns.finish_search(db, turn, holder, pace)
+        except (UnavailableError, RefusedError):
+            raise
         except Exception as error:
             # Left active, the job would be sent again and fail in the same way for ever.
-            _log.exception("job %s failed", job_id)
+            _log.exception("a job has failed", extra={"job": turn.job_id})
             message = str(error) if isinstance(error, TunerError) else f"internal error: {error!r}"
-            jobs.set_state(db, job_id, JobState.FAILED, message)
-            return
-        if goes_on:
-            send(app, then, job_id, turn + 1)
+            jobs.set_state(db, turn.job_id, JobState.FAILED, message)
+            return []
 
-    def search(job_id: str, turn: int) -> None:
-        take_turn(job_id, turn, engine.search, MEASURE)
+    def _measure(self, turn: Turn, resources: Resources) -> None:
+        if turn.kind == Kind.ROUND:
+            self._engine.hold_round(resources)
+        elif own := [t for t in trials.pending(self._db, turn.job_number) if t.turn_id == turn.id]:
+            self._engine.time_trials(resources, own)
+        resources.charge()
 
-    def measure(job_id: str, turn: int) -> None:
-        take_turn(job_id, turn, engine.measure, SEARCH)
+    def _wish(self, job: JobRow) -> Wish:
+        return Wish(job.device or "", job.target, self._name, job.id, job.priority)
 
-    app.task(name=SEARCH, shared=False)(search)
-    app.task(name=MEASURE, shared=False)(measure)
+    @contextmanager
+    def _heartbeat(
+        self, holder: str, resources: Resources, stop: threading.Event
+    ) -> Iterator[None]:
+        """Sets `stop` if the turn is no longer ours."""
+        done = threading.Event()
 
+        def beat() -> None:
+            while not done.wait(_HEARTBEAT_S):
+                with suppress(TunerError):
+                    if turns.beat(self._db, holder) and not self._is_leaving:
+                        resources.charge()
+                    else:
+                        stop.set()
 
-@contextmanager
-def _heartbeat(db: Database, job_id: str) -> Iterator[None]:
-    stop = threading.Event()
-
-    def beat() -> None:
-        while not stop.wait(HEARTBEAT_S):
-            with suppress(TunerError):
-                jobs.beat(db, job_id)
-
-    threading.Thread(target=beat, daemon=True).start()
-    try:
-        yield
-    finally:
-        stop.set()
+        threading.Thread(target=beat, daemon=True).start()
+        self._stops.add(stop)
+        try:
+            yield
+        finally:
+            self._stops.discard(stop)
+            done.set()

@@ -2,24 +2,16 @@
 
 import hashlib
 import json
-import os
-import signal
 from pathlib import Path
 
 import onnx
 import pytest
 
 import tuner
+from tests.support.jobs import submit, trials_of
 from tests.support.models import NETWORK_SHAPES, assert_module_matches, model, network
 from tests.support.operators import assert_close, convolve, random_inputs
-from tests.support.processes import (
-    children_of,
-    is_gone,
-    run_tuner,
-    serving,
-    wait_for_end,
-    wait_until,
-)
+from tests.support.processes import run_tuner, serving, wait_for_end, wait_until
 from tests.support.records import MATMUL, record_for
 from tuner.store.log import format_log
 
@@ -30,16 +22,6 @@ CONV = {"op": "conv2d", "n": 1, "c": 6, "h": 13, "w": 15, "k": 20, "kernel": 3, 
 def client(tmp_path_factory):
     with serving(tmp_path_factory.mktemp("service")) as (_, http):
         yield http
-
-
-def submit(client, workload=MATMUL, **fields):
-    response = client.post("/v1/jobs", json={"workload": workload, **fields})
-    assert response.status_code == 202, response.text
-    return response.json()["id"]
-
-
-def trials_of(client, job_id):
-    return client.get(f"/v1/jobs/{job_id}/trials").json()
 
 
 def test_a_posted_job_gives_a_log_that_compiles_strictly_to_right_values(client):
@@ -132,7 +114,9 @@ def test_an_import_keeps_the_better_record_and_skips_what_does_not_apply(client)
         ("/v1/jobs", {"workload": {"op": "conv2"}}, 422, "did you mean 'conv2d'"),
         ("/v1/jobs", {"workload": MATMUL, "trails": 3}, 422, "did you mean 'trials'"),
         ("/v1/jobs", {"workload": MATMUL, "time_s": -1}, 422, "time_s: should be greater than 0"),
-        ("/v1/jobs", {"workload": MATMUL, "device": "pi"}, 422, "device: no devices"),
+        ("/v1/jobs", {"workload": MATMUL, "device": "p i"}, 422, "device: string should match"),
+        ("/v1/jobs", {"workload": MATMUL, "target": "cpu:aarch64:b"}, 422, "the keys are local"),
+        ("/v1/jobs", {"workload": MATMUL, "priority": 101}, 422, "priority: should be less"),
         ("/v1/jobs", {"workload": MATMUL, "name": "\ud800"}, 422, "name"),
         ("/v1/jobs", {"workload": {"\ud800": MATMUL}}, 422, "printable"),
         ("/v1/jobs", {"workload": "op.json"}, 422, "workload: should be a valid dict"),
@@ -158,27 +142,6 @@ def test_pages_are_bounded_and_other_sites_are_refused(client):
     assert client.post("/v1/jobs", headers={"Origin": "http://other.example"}).status_code == 403
     assert client.get("/healthz").json()["status"] == "ok"
     assert "/v1/jobs/{job_id}/resume" in client.get("/openapi.json").json()["paths"]
-
-
-def test_a_job_survives_its_worker_and_then_its_server(tmp_path):
-    home = tmp_path / "service"
-    with serving(home) as (server, client):
-        job_id = submit(client, MATMUL | {"n": 90}, trials=26)
-        wait_until(lambda: len(trials_of(client, job_id)) >= 2)
-        os.kill(children_of(server.pid)[0], signal.SIGKILL)
-        wait_until(lambda: len(trials_of(client, job_id)) >= 10)
-        before, [worker] = trials_of(client, job_id), children_of(server.pid)
-        server.kill()
-        wait_until(lambda: is_gone(worker))
-    with serving(home, TUNER_TOKEN="secret") as (server, client):
-        assert client.get("/v1/jobs").status_code == 401
-        assert client.get("/healthz").status_code == 200
-        client.headers["Authorization"] = "Bearer secret"
-        assert wait_for_end(client, job_id)["state"] == "done"
-        after = trials_of(client, job_id)
-    assert server.returncode == 0
-    assert after[: len(before)] == before
-    assert len({json.dumps(trial["decisions"]) for trial in after}) == len(after) == 26
 
 
 def test_a_model_is_uploaded_tuned_and_compiled_through_the_server(client):

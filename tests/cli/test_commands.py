@@ -63,7 +63,7 @@ def test_tune_compile_run_bench_explain_and_jobs():
         (["compile", *DENSE, "-o", "out", "--strict"], "is not tuned"),
         (["run", "."], "not a compiled folder"),
         (["jobs", "log", "123"], "there is no job '123'"),
-        (["serve", "--host", "0.0.0.0"], "loopback only"),
+        (["serve", "--host", "0.0.0.0"], "set TUNER_TOKEN"),
     ],
 )
 def test_bad_input_exits_with_2_and_one_message(arguments, message):

@@ -7,11 +7,14 @@ import pytest
 
 import tuner
 from tests.support.models import NETWORK_SHAPES, assert_module_matches, network
-from tuner.driver import batches, engine
+from tests.support.processes import run_tuner
+from tuner.base.target import Architecture
+from tuner.base.trial import TrialStatus
+from tuner.driver import batches, model_rounds, trial_timing
 from tuner.driver.engine import Engine
 from tuner.driver.model_timing import ModelTimer
+from tuner.measure.device import CandidateError, LocalDevice
 from tuner.search.budget import Standing, most_promising
-from tuner.store import jobs
 
 
 def tune(**options):
@@ -69,6 +72,23 @@ def test_one_failing_task_does_not_stop_the_others(monkeypatch):
     assert [json.loads(line)["op"] for line in lines] == ["conv", "conv", "globalaveragepool"]
 
 
+def test_kernels_that_the_builder_cannot_run_are_checked_on_the_device(monkeypatch):
+    def build_and_turn_foreign(*arguments):
+        built = real(*arguments)
+        monkeypatch.setattr(Architecture, "missing_features", lambda _: ["all"])
+        monkeypatch.setattr(LocalDevice, "check", refuse)
+        return built
+
+    def refuse(*_):
+        raise CandidateError(TrialStatus.WRONG_RESULT, "seen on the device")
+
+    real = model_rounds.build_kernels
+    monkeypatch.setattr(model_rounds, "build_kernels", build_and_turn_foreign)
+    with pytest.raises(tuner.TunerError, match=r"default schedule failed.*seen on the device"):
+        tune(trials=1)
+    assert json.loads(run_tuner("jobs", "--json").stdout)[0]["trials_done"] == 0
+
+
 def test_the_budget_follows_a_tasks_share_of_the_model():
     tasks = [Standing(1, 1e8, 1, 1, 0), Standing(12, 1e8, 1, 1, 0), Standing(1, 1e5, 1e-3, 1e-3, 0)]
     for _ in range(20):
@@ -85,13 +105,13 @@ def test_a_task_far_from_the_best_rate_comes_first():
 def test_what_an_interrupted_run_logged_gives_way_to_the_final_choice(monkeypatch):
     """A hot loop's time is lower than one inside the model, and `compile` takes the lowest."""
     gains = (0.9**n for n in itertools.count())
-    monkeypatch.setattr(engine, "ratio", lambda *_: next(gains))
+    monkeypatch.setattr(trial_timing, "ratio", lambda *_: next(gains))
     real = Engine.search
 
-    def interrupted(self, job_id):
-        if sum(task.trials_done for task in jobs.load(self._db, job_id).tasks) > 1:
+    def interrupted(self, resources, pace):
+        if resources.job.trials_done > 1:
             raise KeyboardInterrupt
-        return real(self, job_id)
+        return real(self, resources, pace)
 
     monkeypatch.setattr(batches, "BATCH", 1)
     monkeypatch.setattr(batches, "most_promising", lambda _: 0)

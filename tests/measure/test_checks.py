@@ -8,43 +8,14 @@ import numpy as np
 import pytest
 
 import tuner
+from tests.support.faulty_kernels import DOUBLING, bench_for, kernel
 from tests.support.kernels import input_infos
 from tests.support.models import model, tasks_of
 from tests.support.operators import random_inputs, random_operator
-from tuner.base.target import host_target
-from tuner.codegen.toolchain import build_library
-from tuner.driver.workbench import Workbench
-from tuner.measure import reference
+from tuner.measure import host_lock, reference
 from tuner.measure.device import CandidateError, LocalDevice
 from tuner.measure.harness import WrongResultError, compare
-from tuner.measure.host_lock import HostLock
 from tuner.ops.workload import operator_task
-
-SOURCE = """
-#include <stddef.h>
-#pragma GCC visibility push(default)
-int k_create(const char *path, int threads, void **module) {{ *module = module; return 0; }}
-size_t k_workspace_bytes(void *module) {{ return 64; }}
-void k_destroy(void *module) {{}}
-void k_profile(void) {{}}
-int k_run(void *module, float **inputs, float **outputs, float *workspace) {{
-  float *x = inputs[0], *out = outputs[0];
-  for (int i = 0; i < {count}; i++) out[i] = 2 * x[i];
-  {fault};
-  return 0;
-}}
-"""
-
-
-def bench_for(spec):
-    return Workbench(operator_task(spec), host_target().arch, 1, frozenset())
-
-
-DOUBLING = bench_for({"op": "expr", "source": "out[i] = 2 * x[i]", "shapes": {"x": [100]}})
-
-
-def kernel(count=100, fault=""):
-    return build_library(SOURCE.format(count=count, fault=fault), DOUBLING.arch)
 
 
 @pytest.mark.parametrize(
@@ -117,16 +88,15 @@ def test_a_logarithm_is_checked_on_inputs_where_it_is_finite():
 
 
 def test_work_on_the_host_waits_for_a_timing():
-    events, other = [], HostLock()
+    events = []
 
     def work():
-        with other.working():
+        with host_lock.working():
             events.append("worked")
 
-    with HostLock().timing():
+    with host_lock.timing():
         (thread := threading.Thread(target=work)).start()
         thread.join(0.3)
         events.append("timed")
     thread.join()
     assert events == ["timed", "worked"]
-    assert other.waited_s > 0

@@ -4,11 +4,11 @@ import os
 import re
 import subprocess
 import sys
-import time
 from contextlib import contextmanager
 from pathlib import Path
 
 import httpx
+from servers import wait_until
 
 ROOT = Path(__file__).parents[2]
 TUNER = [str(Path(sys.executable).with_name("tuner"))]
@@ -21,14 +21,6 @@ def run_tuner(*arguments, status=0, **environment):
     assert done.returncode == status, done.stderr
     assert "Traceback" not in done.stderr
     return done
-
-
-def wait_until(condition, seconds=180):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.05)
-    return result
 
 
 @contextmanager

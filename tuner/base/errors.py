@@ -20,6 +20,14 @@ class ConflictError(InputError):
     """A request that is well formed but does not fit the state it meets."""
 
 
+class TooManyError(InputError):
+    """A request that is well formed but meets a full queue."""
+
+
+class UnavailableError(TunerError):
+    """A part of the service is away. The same work may succeed later."""
+
+
 class ScheduleError(TunerError):
     """A scheduling step is illegal for the tree that it was applied to."""
 

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, Validati
 from pydantic_core import ErrorDetails
 
 from tuner.base.errors import InputError, suggest
+from tuner.base.target import DEVICE_KEY
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -29,6 +30,7 @@ def _check_printable(text: str) -> str:
 
 WholeNumber = Annotated[int, BeforeValidator(_as_int)]
 Printable = Annotated[str, Field(max_length=200), AfterValidator(_check_printable)]
+DeviceKey = Annotated[str, Field(pattern=f"^{DEVICE_KEY}$")]
 
 
 def validate(model: type[Model], data: Mapping[str, object]) -> Model:

@@ -42,6 +42,11 @@ def cpu_model() -> str:
     return "-".join(re.findall(r"[a-z0-9]+", " ".join((name, *numbers)))) or "unknown"
 
 
+def boot_id() -> str:
+    """Containers on one machine share it."""
+    return _read(Path("/proc/sys/kernel/random/boot_id")) or platform.node()
+
+
 def usable_cores() -> int:
     """The cores that both the affinity mask and the cgroup's quota allow."""
     cores = len(os.sched_getaffinity(0))

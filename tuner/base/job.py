@@ -41,8 +41,12 @@ class Job(BaseModel):
     state: JobState
     error: str | None
     note: str | None
+    waiting_for: str | None
+    device: str | None
     target: str
-    threads: int
+    threads: int | None
+    """None, like a `target` without a model, until the job's device has connected."""
+    priority: int
     seed: int
     trials: int | None
     time_s: float | None

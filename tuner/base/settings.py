@@ -14,9 +14,11 @@ class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="TUNER_", env_ignore_empty=True)
 
     home: Path = Field(default_factory=lambda: platformdirs.user_data_path("tensor-tuner"))
-    database_url: str | None = None
+    database_url: str | None = Field(default=None, repr=False)
+    broker_url: str | None = Field(default=None, repr=False)
     server: str | None = None
     token: str | None = Field(default=None, repr=False)
+    fleet_token: str | None = Field(default=None, repr=False)
 
     def folder(self, name: str = "") -> Path:
         """The home folder or one inside it, created if need be."""

@@ -9,6 +9,7 @@ from tuner.base.errors import InputError, suggest
 
 KIB = 1024
 LINE_BYTES = 64
+DEVICE_KEY = r"[A-Za-z0-9_.-]{1,64}"
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,11 @@ class Target:
     def name(self) -> str:
         return ":".join(filter(None, ("cpu", self.arch.name, self.model)))
 
+    def can_time(self, wanted: "Target") -> bool:
+        ours, theirs = self.arch, wanted.arch
+        can_run = theirs.machine == ours.machine and theirs.features <= ours.features
+        return can_run and wanted.model in (None, self.model)
+
 
 def host_target() -> Target:
     for arch in ARCHITECTURES.values():
@@ -77,7 +83,7 @@ def parse_target(name: str) -> Target:
     """Reads `cpu`, `cpu:ARCH` or a full name, `cpu:ARCH:MODEL`."""
     kind, *rest = str(name).split(":", 2)
     if kind != "cpu":
-        raise InputError(f"target: {name!r} is not available; use cpu or cpu:ARCH")
+        raise InputError(f"target: {name!r:.80} is not available; use cpu or cpu:ARCH")
     if not rest:
         return host_target()
     if rest[0] not in ARCHITECTURES:

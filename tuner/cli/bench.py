@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from tuner.base.errors import InputError, TunerError
 from tuner.cli.modules import input_arrays
 from tuner.cli.text import milliseconds
-from tuner.measure.host_lock import HostLock
+from tuner.measure import host_lock
 from tuner.runtime.module import load
 from tuner.search.verdict import ratio
 
@@ -46,7 +46,7 @@ def bench_module(
             )
         calls.append(partial(_run_session, session, list(module.outputs), arrays))
         differences = _differences(ours, calls[1]())
-    with HostLock().timing():
+    with host_lock.timing():
         turns = _take_turns(calls, _ROUNDS if against else _ROUNDS // 3)
     result = _summary(turns[0]) | result
     lines = [f"{_describe(result)}, threads={module.threads}"]

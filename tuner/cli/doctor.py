@@ -2,13 +2,13 @@
 
 import importlib
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 
 from tuner.base import host
 from tuner.base.errors import InputError, TunerError
 from tuner.base.settings import Settings
-from tuner.base.target import ARCHITECTURES, host_target
+from tuner.base.target import ARCHITECTURES, Architecture, host_target
 from tuner.base.version import VERSION
 from tuner.codegen.toolchain import compiler_command
 from tuner.driver.client import Client
@@ -30,13 +30,34 @@ def run_doctor(server: str | None) -> None:
     }
     if address := server or Settings().server:
         checks["server"] = lambda: _check_server(address)
+    _report(checks, keep_going=True)
+
+
+def report_steps(names: Sequence[str], findings: Iterator[str]) -> None:
+    """For checks that each need the one before."""
+    _report(dict.fromkeys(names, lambda: next(findings)), keep_going=False)
+
+
+def sample_kernel(arch: Architecture, threads: int) -> tuple[Workbench, bytes]:
+    """Not through `compile`, whose cache would answer for the compiler."""
+    task = operator_task({"op": "matmul", "m": 67, "k": 45, "n": 83})
+    bench = Workbench(task, arch, threads, frozenset())
+    [binary] = bench.build([bench.default_steps])
+    if isinstance(binary, CandidateError):
+        raise binary
+    return bench, binary
+
+
+def _report(checks: Mapping[str, Callable[[], str]], keep_going: bool) -> None:
     failures = {}
     for name, check in checks.items():
         try:
-            print(f"ok      {name}: {check()}")
+            print(f"ok      {name}: {check()}", flush=True)
         except TunerError as error:
             failures[name] = error
             print(f"FAILED  {name}: {error}")
+            if not keep_going:
+                break
     for name, failure in failures.items():
         kind = InputError if isinstance(failure, InputError) else TunerError
         raise kind(f"the first check that failed is {name}: {failure}")
@@ -47,12 +68,7 @@ def _runnable_architectures() -> str:
 
 
 def _check_kernel() -> str:
-    """Not through `compile`, whose cache would answer for the compiler."""
-    task = operator_task({"op": "matmul", "m": 67, "k": 45, "n": 83})
-    bench = Workbench(task, host_target().arch, host.usable_cores(), frozenset())
-    [binary] = bench.build([bench.default_steps])
-    if isinstance(binary, CandidateError):
-        raise binary
+    bench, binary = sample_kernel(host_target().arch, host.usable_cores())
     with closing(LocalDevice()) as device:
         device.check(bench.problem, [binary], bench.first_run_limit_s)
     return "a matrix product builds with OpenMP, loads and gives right values"

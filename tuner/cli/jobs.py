@@ -65,3 +65,6 @@ def _print_jobs(listed: list[Job], as_json: bool) -> None:
         times = milliseconds(job.best_ms), speed_up(job.default_ms, job.best_ms)
         rows.append((job.id, created, job.state, job.trials_done, *times, job.name))
     print(table(rows) if listed else "no jobs yet; `tuner tune` starts one")
+    for job in listed:
+        if job.waiting_for:
+            print(f"job {job.id} waits for {job.waiting_for}")

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
+from tuner.base.children import import_own_packages
 from tuner.base.errors import InputError, TunerError
 from tuner.base.version import VERSION
 
@@ -31,6 +32,7 @@ Target = Annotated[str | None, Option(help="cpu, cpu:ARCH, or a full name as `do
 Threads = Annotated[int | None, Option(help="How many threads a kernel runs on.")]
 Logs = Annotated[list[Path] | None, Option("--log", help="A tuning log to apply. Repeatable.")]
 Server = Annotated[str | None, Option(metavar="URL", help="The address of a `tuner serve`.")]
+Key = Annotated[str | None, Option(metavar="KEY", help="A key that `tuner devices` lists.")]
 Inputs = Annotated[Path | None, Option("-i", "--inputs", help="An .npz file; else random values.")]
 Shapes = Annotated[
     list[str] | None,
@@ -69,6 +71,8 @@ def tune(
     constants: Constants = None,
     direct: Direct = False,
     server: Server = None,
+    device: Key = None,
+    priority: Annotated[int, Option(help="From -100 to 100. The highest gets devices first.")] = 0,
     detach: Annotated[bool, Option("--detach", help="Submit the job and return.")] = False,
     as_json: AsJson = False,
 ) -> None:
@@ -79,6 +83,7 @@ def tune(
 
     given = Given(parse_workload(workload), parse_input_shapes(input_shape), constants, not direct)
     options = {"target": target, "trials": trials, "threads": threads, "seed": seed}
+    options |= {"device": device, "priority": priority}
     time_s = None if time is None else parse_duration(time)
     run_tune(given, {"time_s": time_s, **options}, output, server, detach, as_json)
 
@@ -170,16 +175,52 @@ def explain(
 
 @app.command()
 def serve(
-    host: Annotated[str, Option(help="A loopback address.")] = "127.0.0.1",
+    host: Annotated[str, Option(help="Beyond loopback, both tokens must be set.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535, help="0 takes any free port.")] = 8000,
+    alone: Annotated[
+        bool, Option("--no-workers", help="Start no worker and no runner of its own.")
+    ] = False,
 ) -> None:
-    """Start the REST service and its worker."""
-    from tuner.base.children import import_own_packages
-
+    """Start the REST service and the tracker, with a worker and a runner."""
     import_own_packages()
     from api.server import run_server
 
-    run_server(host, port)
+    run_server(host, port, embedded=not alone)
+
+
+@app.command()
+def worker(
+    server: Server = None,
+    queue: Annotated[
+        list[str] | None, Option(help="search or cpu-MACHINE; by default all it can. Repeatable.")
+    ] = None,
+) -> None:
+    """Search and build for a service's jobs."""
+    import_own_packages()
+    from tuner.cli.fleet import start_worker
+
+    start_worker(server, queue or [])
+
+
+@app.command()
+def runner(
+    key: Annotated[str, Option(help="What jobs call this device, and those like it.")],
+    server: Server = None,
+    target: Target = None,
+) -> None:
+    """Lend this machine's processor to a service."""
+    import_own_packages()
+    from tuner.cli.fleet import start_runner
+
+    start_runner(server, key, target)
+
+
+@app.command()
+def devices(server: Server = None, as_json: AsJson = False) -> None:
+    """List a service's devices, who holds each and who waits."""
+    from tuner.cli.devices import print_devices
+
+    print_devices(server, as_json)
 
 
 @app.command()
@@ -196,11 +237,17 @@ def jobs(
 
 
 @app.command()
-def doctor(server: Server = None) -> None:
-    """Check that this machine can build, run and store kernels."""
-    from tuner.cli.doctor import run_doctor
+def doctor(server: Server = None, device: Key = None) -> None:
+    """Check that this machine can build, run and store kernels, or that a device can run them."""
+    from tuner.cli.doctor import report_steps, run_doctor
 
-    run_doctor(server)
+    if device is None:
+        run_doctor(server)
+        return
+    import_own_packages()
+    from tuner.cli.device_doctor import STEPS, device_findings
+
+    report_steps(STEPS, device_findings(server, device))
 
 
 def main() -> None:

@@ -14,7 +14,7 @@ from tuner.base.dtypes import DType
 from tuner.base.errors import InputError
 from tuner.base.files import check_writable
 from tuner.cli.text import milliseconds, printable, table
-from tuner.measure.host_lock import HostLock
+from tuner.measure import host_lock
 from tuner.runtime.manifest import read_manifest
 from tuner.runtime.module import Module, load, profile
 from tuner.runtime.npz import read_npz, write_npz
@@ -78,7 +78,7 @@ def input_arrays(
 
 def _print_profile(folder: Path, module: Module, arrays: dict[str, NDArray[Any]]) -> None:
     manifest = read_manifest(folder)
-    with HostLock().timing():
+    with host_lock.timing():
         [first] = profile(module, arrays, 1)
         runs = min(max(int(_PROFILE_MS / max(sum(first), 1e-3)), 5), 1000)
         times = np.median(profile(module, arrays, runs), axis=0)

@@ -16,7 +16,7 @@ _LINE_EVERY_S = 5
 class ProgressDisplay:
     def __init__(self) -> None:
         self.job: Job | None = None
-        self._last_line = -math.inf
+        self._last_line, self._has_started = -math.inf, False
         columns = BarColumn(24), TextColumn("{task.description}", markup=False)
         # Redrawn between trials only: a refresh thread would disturb the timings.
         self._bar = Progress(
@@ -25,7 +25,10 @@ class ProgressDisplay:
         self._row = self._bar.add_task("", total=1)
 
     def show(self, job: Job) -> None:
-        if self.job is None:
+        if job.waiting_for and job.waiting_for != (self.job and self.job.waiting_for):
+            print(f"job {job.id} waits for {job.waiting_for}", file=sys.stderr)
+        if not job.waiting_for and not self._has_started:
+            self._has_started = True
             start = f"resumes after {job.trials_done} trials" if job.trials_done else "starts"
             print(f"job {job.id} {start} on {job.target}, threads={job.threads}", file=sys.stderr)
         self.job = job

@@ -39,6 +39,8 @@ def run_tune(
         print(job.model_dump_json(indent=2))
     elif detach:
         print(job.id)
+        if job.waiting_for:
+            print(f"job {job.id} waits for {job.waiting_for}", file=sys.stderr)
     elif job.best_ms:
         _print_results(job, log)
     check_succeeded(job)

@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from tuner.base.errors import CompilerBugError, ScheduleError
 from tuner.base.trial import Outcome, Steps, Trial, TrialStatus
@@ -11,9 +11,11 @@ from tuner.search.budget import Standing, most_promising
 from tuner.search.space import Candidate
 from tuner.search.strategy import Knowledge, Proposals
 from tuner.store.tables import JobRow, JobTaskRow
+from tuner.store.turns import Pace
 
 BATCH = 8
-_ATTEMPTS = 3 * BATCH
+_LARGEST_BATCH = 32
+_ATTEMPTS_PER_TRIAL = 3
 _FINAL_SHARE = 0.06
 _FINAL_ROUND_S = (0.05, 1.0, 6.0)
 """The shortest, the usual and the longest."""
@@ -48,8 +50,7 @@ def _column_s(job: JobRow) -> float:
 
 
 def _trial_s(job: JobRow) -> float:
-    done = sum(task.trials_done for task in job.tasks)
-    return max((job.elapsed_s - (job.survey_s or 0)) / max(done, 1), 1e-3)
+    return max((job.elapsed_s - (job.survey_s or 0)) / max(job.trials_done, 1), 1e-3)
 
 
 def _search_seconds_left(job: JobRow) -> float:
@@ -64,33 +65,42 @@ def _search_seconds_left(job: JobRow) -> float:
 
 
 def _trials_left(job: JobRow) -> float:
-    return (job.trials or math.inf) - sum(task.trials_done for task in job.tasks)
+    return (job.trials or math.inf) - job.trials_done
 
 
 def is_spent(job: JobRow) -> bool:
     return _trials_left(job) < 1 or _search_seconds_left(job) < 0
 
 
-def next_batch_size(job: JobRow, searching: int) -> int:
+def pace(devices: int, all_on_this_host: bool) -> Pace:
+    """Work on this host waits for its timings, so running ahead of them gains nothing."""
+    if all_on_this_host:
+        return Pace(0, BATCH, BATCH)
+    ahead = max(BATCH, 2 * devices)
+    return Pace(ahead, math.ceil(BATCH / devices), min(ahead, _LARGEST_BATCH))
+
+
+def next_batch_size(job: JobRow, searching: int, pending: int, most: int) -> int:
     """Zero once the budget is spent. A job always has at least one trial."""
-    if not any(task.trials_done for task in job.tasks):
+    if not job.trials_done and not pending:
         return 1
-    left = min(_search_seconds_left(job) / _trial_s(job), _trials_left(job))
+    left = min(_search_seconds_left(job) / _trial_s(job), _trials_left(job)) - pending
     sharers = 1 if job.default_ms else searching
-    return 0 if left < 1 else math.ceil(min(left / sharers, BATCH))
+    return 0 if left < 1 else math.ceil(min(left / sharers, most))
 
 
-def next_task(job: JobRow, searching: Sequence[JobTaskRow]) -> JobTaskRow:
+def next_task(job: JobRow, ready: Sequence[JobTaskRow], pending: Mapping[int, int]) -> JobTaskRow:
     """Named operators take turns. In a model, the whole's time decides."""
+    given = [task.trials_done + pending.get(task.id, 0) for task in ready]
     if not job.default_ms:
-        return min(searching, key=lambda task: task.trials_done)
-    return searching[most_promising(list(map(_standing, searching)))]
+        return ready[given.index(min(given))]
+    return ready[most_promising(list(map(_standing, ready, given)))]
 
 
-def _standing(task: JobTaskRow) -> Standing:
+def _standing(task: JobTaskRow, trials: int) -> Standing:
     assert task.default_ms
     best_ms = task.default_ms * (task.best_relative or 1)
-    return Standing(task.count, task.flops, task.default_ms, best_ms, task.trials_done)
+    return Standing(task.count, task.flops, task.default_ms, best_ms, trials)
 
 
 def default_trial(bench: Workbench) -> Trial:
@@ -113,7 +123,7 @@ def new_trials(
         else:
             sources.add(trial.source_hash)
             batch.append(trial)
-        if len(batch) == count or attempts == _ATTEMPTS:
+        if len(batch) == count or attempts == _ATTEMPTS_PER_TRIAL * max(count, BATCH):
             return batch
     return batch or None
 

@@ -9,9 +9,11 @@ from urllib.parse import quote
 
 import httpx
 
-from tuner.base.errors import InputError, TunerError
+from tuner.base.device_status import DeviceStatus
+from tuner.base.errors import InputError, TunerError, UnavailableError
 from tuner.base.job import Job
 from tuner.base.settings import Settings
+from tuner.base.tokens import checked_token
 from tuner.driver.request import JobRequest
 from tuner.store.log import Entry, Warn, merge_into_log, parse_log
 from tuner.store.record import Record
@@ -24,15 +26,12 @@ _POLL_S = 0.5
 _PATIENCE_S = 60
 """How long a job is waited for while its server is away."""
 _PAGE = 1000
-
-
-class UnreachableError(TunerError):
-    pass
+_AWAY = (502, 503, 504)
 
 
 class Client:
     def __init__(self, server: str) -> None:
-        token = Settings().token
+        token = (given := Settings().token) and checked_token("TUNER_TOKEN", given)
         try:
             url = httpx.URL(server if "://" in server else f"http://{server}")
         except httpx.InvalidURL as error:
@@ -73,12 +72,10 @@ class Client:
         return self._send("GET", f"{_job_path(job_id)}/log").text
 
     def entries(self) -> list[Entry]:
-        found: list[Entry] = []
-        while page := self._json(
-            "GET", "/v1/records", params={"limit": _PAGE, "offset": len(found)}
-        ):
-            found += [Entry(Record.model_validate(record), self._name) for record in page]
-        return found
+        return [Entry(Record.model_validate(r), self._name) for r in self._all("/v1/records")]
+
+    def devices(self) -> list[DeviceStatus]:
+        return list(map(DeviceStatus.model_validate, self._all("/v1/devices")))
 
     def wait(
         self, job: Job, log: Path | None, on_progress: Callable[[Job], None], warn: Warn
@@ -89,12 +86,18 @@ class Client:
             time.sleep(_POLL_S)
             try:
                 job, last_answer = self.job(job.id), time.monotonic()
-            except UnreachableError as error:
+            except UnavailableError as error:
                 if time.monotonic() - last_answer > _PATIENCE_S:
                     raise TunerError(f"{error}; job {job.id} carries on when it is back") from None
         if log and (entries := parse_log(self.log(job.id), self._name, warn)):
             merge_into_log(log, [entry.record for entry in entries])
         return job
+
+    def _all(self, path: str) -> list[Any]:
+        found: list[Any] = []
+        while page := self._json("GET", path, params={"limit": _PAGE, "offset": len(found)}):
+            found += page
+        return found
 
     def _job(self, method: str, path: str, **options: Any) -> Job:
         return Job.model_validate(self._json(method, path, **options))
@@ -110,13 +113,15 @@ class Client:
         try:
             response = self._http.request(method, path, **options)
         except httpx.TransportError as error:
-            raise UnreachableError(f"cannot reach the server at {self._name}: {error}") from None
+            raise UnavailableError(f"cannot reach the server at {self._name}: {error}") from None
         if response.is_success:
             return response
         try:
             detail = str(response.json()["detail"])
         except (ValueError, LookupError, TypeError):
             detail = f"{self._name} answered {response.status_code} {response.reason_phrase}"
+        if response.status_code in _AWAY:
+            raise UnavailableError(detail)
         raise (InputError if response.is_client_error else TunerError)(detail)
 
 

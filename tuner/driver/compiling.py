@@ -28,7 +28,7 @@ from tuner.driver.workloads import (
     Workload,
     read_compilable,
 )
-from tuner.measure.host_lock import HostLock
+from tuner.measure import host_lock
 from tuner.ops.task_graph import TaskGraph
 from tuner.runtime.module import Module, thread_count
 from tuner.store.log import Entry, Warn, read_log
@@ -73,7 +73,7 @@ def compile(
     build = plan_build(source, entries, target, threads, warnings.warn)
     folder = Path(tempfile.mkdtemp(prefix="tuner-module-"))
     try:
-        with HostLock().working():
+        with host_lock.working():
             chosen = first_that_work(build, strict)
             settings = build.target, build.threads, name or source.name
             write_folder(folder, build.graph, source.constants, chosen, *settings)

@@ -1,104 +1,108 @@
 """Advances a job by one step at a time. The database holds all that a next step needs.
 
-A command calls `search` and `measure` in turn; the service sends each through Celery.
+A command takes the steps in turn; the service sends each through Celery, and several may overlap.
 """
 
-import time
-from collections import OrderedDict
+import threading
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from tuner.base.job import JobState
-from tuner.base.target import measurable_target
-from tuner.base.trial import Outcome, TrialStatus
+from tuner.base.target import parse_target
 from tuner.driver import batches
 from tuner.driver.final_round import build_entrants, conclude, run_final_round
 from tuner.driver.model_rounds import ModelRounds, default_failure
 from tuner.driver.request import is_model
+from tuner.driver.resources import Resources
 from tuner.driver.submission import job_tasks
+from tuner.driver.trial_timing import run_limit_s, time_trials
 from tuner.driver.workbench import Workbench
-from tuner.measure.device import CandidateError, LocalDevice
-from tuner.measure.host_lock import HostLock
+from tuner.measure.device import CandidateError
 from tuner.search.strategy import Knowledge
-from tuner.search.verdict import ratio
 from tuner.store import jobs, records, trials
 from tuner.store.database import Database
 from tuner.store.jobs import Phase
 from tuner.store.tables import JobRow, JobTaskRow, TrialRow
+from tuner.store.turns import Pace
 
 _CACHED_WORKBENCHES = 64
 _HINTS = 3
-_TRIAL_ROUNDS = 7
-_TRIAL_S = 0.08
-_GIVE_UP_FACTOR = 3
 
 
 class Engine:
-    def __init__(self, db: Database, on_progress: Callable[[JobRow], None] = lambda _: None):
-        self._db, self._on_progress = db, on_progress
-        self._device, self._host = LocalDevice(), HostLock()
-        self._benches: OrderedDict[int, Workbench] = OrderedDict()
-        self._charged_until = 0.0
+    def __init__(self, db: Database, on_trial: Callable[[JobRow], None] = lambda _: None):
+        self._db, self._on_trial = db, on_trial
+        self._benches: OrderedDict[tuple[int, str, int], Workbench] = OrderedDict()
+        self._benches_lock = threading.Lock()
 
-    def close(self) -> None:
-        self._device.close()
-
-    def search(self, job_id: str) -> bool:
+    def search(self, resources: Resources, pace: Pace) -> bool:
         """Decides what to measure next. Returns False once the job has ended."""
-        job = self._begin(job_id)
+        # Before the job: a trial that ends in between then counts twice, and never not at all.
+        pending = Counter(t.job_task_id for t in trials.pending(self._db, resources.job.number))
+        job = resources.refresh()
         if not JobState(job.state).is_active:
             return False
         if all(task.phase == Phase.ENDED for task in job.tasks):
             errors = [(task.name, task.error) for task in job.tasks if task.error]
             error = "; ".join(f"{name}: {text}" for name, text in errors[:3]) or None
-            jobs.set_state(self._db, job_id, JobState.FAILED if error else JobState.DONE, error)
+            jobs.set_state(self._db, job.id, JobState.FAILED if error else JobState.DONE, error)
             return False
         searching = [task for task in job.tasks if task.phase == Phase.SEARCHING]
-        if searching and not _needs_survey(job) and not trials.pending(self._db, job):
-            if count := batches.next_batch_size(job, len(searching)):
-                with self._host.working():
-                    self._propose(job, batches.next_task(job, searching), count)
-            else:
-                for task in searching:
-                    self._stop_searching(task)
-        self._charge(job)
+        if not searching or _needs_survey(job) or pending.total() > pace.ahead:
+            return True
+        count = batches.next_batch_size(job, len(searching), pending.total(), pace.per_search)
+        ready = [task for task in searching if _has_default(task) or not pending[task.id]]
+        if count and ready:
+            with resources.searching():
+                self._propose(job, batches.next_task(job, ready, pending), count)
+        elif not pending:
+            for task in searching:
+                self._stop_searching(task)
         return True
 
-    def measure(self, job_id: str) -> bool:
-        """Times the pending trials, or holds a final round. Returns False if the job has ended."""
-        job = self._begin(job_id)
-        if not JobState(job.state).is_active:
-            return False
-        pending = trials.pending(self._db, job)
+    def time_trials(self, resources: Resources, pending: Sequence[TrialRow]) -> None:
+        """The trials are of one task. None is left pending, unless the device is away."""
+        db, job = self._db, resources.job
+        task = job.task(pending[0].job_task_id)
+        with self._ending_on_failure(task):
+            time_trials(db, resources, self._bench(job, task), pending, self._on_trial)
+            trials.drop_pending(db, task, only=pending)
+            recent = [trial.outcome for trial in trials.latest(db, task.id, batches.BATCH)]
+            if len(recent) == batches.BATCH and not any(outcome.samples_ms for outcome in recent):
+                last = recent[0]
+                error = f"{len(recent)} trials in a row failed ({last.status}: {last.message})"
+                self._stop_searching(resources.job.task(task.id), error=error)
+
+    def hold_round(self, resources: Resources) -> None:
+        """A model's survey or a final round, if one is due."""
+        job = resources.job
         phases = {task.phase for task in job.tasks}
         if _needs_survey(job):
-            self._model_rounds(job).survey()
-            jobs.update(self._db, job.id, survey_s=self._charge(job).elapsed_s)
-        elif pending:
-            task = next(task for task in job.tasks if task.id == pending[0].job_task_id)
-            with self._ending_on_failure(task):
-                self._run_trials(job, task, [t for t in pending if t.job_task_id == task.id])
+            ModelRounds(self._db, resources).survey()
+            resources.charge()
+            jobs.update(self._db, job.id, survey_s=resources.refresh().elapsed_s)
         elif job.default_ms:
             if Phase.FINAL_ROUND in phases and Phase.SEARCHING not in phases:
-                self._model_rounds(job).finish()
+                ModelRounds(self._db, resources).finish()
         elif Phase.FINAL_ROUND in phases:
             task = next(task for task in job.tasks if task.phase == Phase.FINAL_ROUND)
             with self._ending_on_failure(task):
-                self._run_final_round(job, task)
-        self._charge(job)
-        return True
+                self._run_final_round(resources, task)
 
     @contextmanager
     def _ending_on_failure(self, task: JobTaskRow) -> Iterator[None]:
         try:
             yield
         except CandidateError as error:
-            trials.drop_pending(self._db, task.id)
-            jobs.update_task(self._db, task, phase=Phase.ENDED, error=default_failure(error))
+            jobs.update_task(
+                self._db, task, phase=Phase.ENDED, error=default_failure(error.outcome)
+            )
+            trials.drop_pending(self._db, task)
 
     def _propose(self, job: JobRow, task: JobTaskRow, count: int) -> None:
         db, bench = self._db, self._bench(job, task)
-        if task.default_ms is None or not task.trials_done:
+        if not _has_default(task):
             default = batches.default_trial(bench)
             trials.add(db, task, [default])
             if default.outcome.message:
@@ -111,109 +115,49 @@ class Engine:
             trials.of_other_tasks(db, job, task),
             [record.decisions for record in relatives[:_HINTS]],
         )
-        batch = batches.new_trials(bench, knowledge, job.seed, count, task.default_ms)
+        batch = batches.new_trials(bench, knowledge, job.seed, count, task.default_ms or 0)
         if batch is None:
             self._stop_searching(task, note="the space is exhausted: every schedule was tried")
         else:
             trials.add(db, task, batch)
 
     def _stop_searching(self, task: JobTaskRow, **reason: str) -> None:
-        if task.default_ms is None:
-            ending = {"phase": Phase.ENDED, "note": "the budget ended before its first trial"}
-            jobs.update_task(self._db, task, **ending)
-        else:
+        if task.default_ms is not None:
             jobs.update_task(self._db, task, phase=Phase.FINAL_ROUND, **reason)
+            return
+        if last := trials.latest(self._db, task.id, 1):
+            reason = {"error": default_failure(last[0].outcome)}
+        ending = reason or {"note": "the budget ended before its first trial"}
+        jobs.update_task(self._db, task, phase=Phase.ENDED, **ending)
 
-    def _run_trials(self, job: JobRow, task: JobTaskRow, pending: Sequence[TrialRow]) -> None:
-        db, bench = self._db, self._bench(job, task)
-        with self._host.working():
-            bench.problem  # noqa: B018 (computed here, where it disturbs no timing)
-            default, *binaries = bench.build([bench.default_steps, *(t.steps for t in pending)])
-        for trial, binary in zip(pending, binaries, strict=True):
-            with self._host.timing():
-                outcome = self._time(bench, task, default, binary)
-            trials.complete(db, trial, outcome)
-            if isinstance(default, CandidateError):
-                raise default
-            if binary == default and outcome.status != TrialStatus.OK:
-                raise CandidateError(outcome.status, outcome.message)
-            job = self._charge(job)
-            task = next(fresh for fresh in job.tasks if fresh.id == task.id)
-            if not JobState(job.state).is_active or batches.is_spent(job):
-                break
-        trials.drop_pending(db, task.id)
-        recent = [trial.outcome for trial in trials.latest(db, task.id, batches.BATCH)]
-        if len(recent) == batches.BATCH and not any(outcome.samples_ms for outcome in recent):
-            cause = f"{recent[0].status}: {recent[0].message}"
-            self._stop_searching(task, error=f"{len(recent)} trials in a row failed ({cause})")
-
-    def _time(
-        self,
-        bench: Workbench,
-        task: JobTaskRow,
-        default: bytes | CandidateError,
-        binary: bytes | CandidateError,
-    ) -> Outcome:
-        """Each candidate is timed beside the default, since the machine's own speed drifts."""
-        try:
-            if isinstance(binary, CandidateError):
-                raise binary
-            if isinstance(default, CandidateError):
-                raise default
-            samples = self._device.time(
-                bench.problem,
-                list(dict.fromkeys([binary, default])),
-                _run_limit_s(bench, task),
-                _TRIAL_ROUNDS,
-                _TRIAL_S,
-                _GIVE_UP_FACTOR * (task.best_relative or 1),
-            )
-        except CandidateError as error:
-            return Outcome(error.status, str(error))
-        return Outcome(TrialStatus.OK, "", samples[0], ratio(samples[0], samples[-1]))
-
-    def _run_final_round(self, job: JobRow, task: JobTaskRow) -> None:
-        db, bench, seconds = self._db, self._bench(job, task), batches.final_round_s(job)
+    def _run_final_round(self, resources: Resources, task: JobTaskRow) -> None:
+        db, job = self._db, resources.job
+        bench, seconds = self._bench(job, task), batches.final_round_s(job)
         standing = records.best(db, task.task_key, job.target, job.threads)
-        with self._host.working():
+        with resources.building(batches.BATCH):
             known = trials.of_same_task(db, job, task)
             entrants = build_entrants(bench, known, standing, seconds, task.default_ms or 1)
-        with self._host.timing():
-            limit_s = _run_limit_s(bench, task)
-            result = run_final_round(self._device, bench, entrants, standing, seconds, limit_s)
+        with resources.device() as device:
+            limit_s = run_limit_s(bench, task)
+            result = run_final_round(device, bench, entrants, standing, seconds, limit_s)
         conclude(db, job, task, bench.task, standing, result)
 
-    def _model_rounds(self, job: JobRow) -> ModelRounds:
-        return ModelRounds(self._db, job, jobs.graph(self._db, job.id), self._device, self._host)
-
     def _bench(self, job: JobRow, task: JobTaskRow) -> Workbench:
-        if task.id not in self._benches:
-            own, arch = job_tasks(self._db, job)[task.task_key], measurable_target(job.target).arch
-            self._benches[task.id] = Workbench(own, arch, job.threads, own.program.constant_inputs)
-            if len(self._benches) > _CACHED_WORKBENCHES:
-                self._benches.popitem(last=False)
-        self._benches.move_to_end(task.id)
-        return self._benches[task.id]
-
-    def _begin(self, job_id: str) -> JobRow:
-        self._charged_until = time.monotonic() - self._host.waited_s
-        return jobs.load(self._db, job_id)
-
-    def _charge(self, job: JobRow) -> JobRow:
-        """Books the time since the last charge, less queueing, and reads the job afresh."""
-        now = time.monotonic() - self._host.waited_s
-        jobs.charge(self._db, job.id, now - self._charged_until)
-        self._charged_until = now
-        self._on_progress(job := jobs.load(self._db, job.id))
-        return job
+        key = task.id, job.target, job.threads
+        with self._benches_lock:
+            if key not in self._benches:
+                own, arch = job_tasks(self._db, job)[task.task_key], parse_target(job.target).arch
+                self._benches[key] = Workbench(own, arch, job.threads, own.program.constant_inputs)
+                if len(self._benches) > _CACHED_WORKBENCHES:
+                    self._benches.popitem(last=False)
+            self._benches.move_to_end(key)
+            return self._benches[key]
 
 
 def _needs_survey(job: JobRow) -> bool:
     return is_model(job.workload) and job.survey_s is None
 
 
-def _run_limit_s(bench: Workbench, task: JobTaskRow) -> float:
-    """Scales with the default's time, and leaves room for loading and packing constants."""
-    if task.default_ms is None:
-        return bench.first_run_limit_s
-    return 5 + 20 * task.default_ms / 1e3 + sum(t.bytes for t in bench.problem.launch.inputs) / 2e7
+def _has_default(task: JobTaskRow) -> bool:
+    """A task's first trial is its default, and the others wait for its result."""
+    return task.default_ms is not None and task.trials_done > 0

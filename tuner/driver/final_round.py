@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tuner.base.trial import Decisions, Steps, Trial, ranked
 from tuner.driver.submission import make_record
 from tuner.driver.workbench import Workbench
-from tuner.measure.device import CandidateError, LocalDevice
+from tuner.measure.device import CandidateError, Device
 from tuner.ops.task import Task
 from tuner.search.verdict import Samples, ratio, spread, winner
 from tuner.store import jobs, records, trials
@@ -68,7 +68,7 @@ def build_entrants(
 
 
 def run_final_round(
-    device: LocalDevice,
+    device: Device,
     bench: Workbench,
     entrants: list[Entrant],
     standing: Record | None,

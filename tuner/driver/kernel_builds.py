@@ -85,6 +85,12 @@ def link(
     return plan, build_library(source, arch, [kernel.object_code for kernel in kernels.values()])
 
 
+def link_alone(bench: Workbench, kernel: BuiltKernel) -> bytes:
+    """As a candidate, which a device can check."""
+    alone = TaskGraph.of_task(bench.task, bench.fixed)
+    return link(alone, {bench.task.key: kernel}, bench.arch, CANDIDATE_PREFIX, is_packed=False)[1]
+
+
 @cache
 def _own_digest() -> str:
     """Of this installation's code, which decides what a task and its steps become."""
@@ -130,9 +136,7 @@ def _build_and_check(bench: Workbench, steps: Steps | None, device: LocalDevice)
             steps=steps, default_decisions=decisions, source=source, object_code=code
         )
         if can_run:
-            alone = TaskGraph.of_task(task, bench.fixed)
-            _, binary = link(alone, {task.key: kernel}, arch, CANDIDATE_PREFIX, is_packed=False)
-            device.check(bench.problem, [binary], bench.first_run_limit_s)
+            device.check(bench.problem, [link_alone(bench, kernel)], bench.first_run_limit_s)
     except BUILD_FAILURES as error:
         return as_candidate_error(error)
     except CandidateError as error:

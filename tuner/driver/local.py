@@ -7,11 +7,15 @@ from pathlib import Path
 from tuner.base.job import Job, JobState
 from tuner.base.locks import locked
 from tuner.base.settings import Settings
+from tuner.driver import batches
 from tuner.driver.engine import Engine
 from tuner.driver.request import JobRequest
+from tuner.driver.resources import Cores, Resources
 from tuner.driver.submission import job_records, new_job
+from tuner.measure import host_lock
+from tuner.measure.device import Device, LocalDevice
 from tuner.ops.task_graph import TaskGraph
-from tuner.store import jobs
+from tuner.store import jobs, trials
 from tuner.store.database import Database
 from tuner.store.log import merge_into_log
 from tuner.store.tables import JobRow
@@ -24,22 +28,36 @@ def tune_locally(
     on_progress: Callable[[Job], None],
 ) -> Job:
     fresh, settings = new_job(request, is_local=True, graph=graph), Settings()
-    with (
-        closing(Database(settings)) as db,
-        _own_job(db, settings, fresh) as job_id,
-        closing(Engine(db, lambda row: on_progress(jobs.describe(row)))) as engine,
-    ):
+    with closing(Database(settings)) as db, _own_job(db, settings, fresh) as job_id:
         try:
             jobs.set_state(db, job_id, JobState.RUNNING)
-            on_progress(jobs.describe(jobs.load(db, job_id)))
-            while engine.search(job_id):
-                engine.measure(job_id)
+            _run(db, job_id, lambda row: on_progress(jobs.describe(row)))
         finally:
             # An interrupted job waits for its command to be repeated, and logs its best so far.
             jobs.set_state(db, job_id, JobState.QUEUED)
             if log and (found := job_records(db, jobs.load(db, job_id))):
                 merge_into_log(log, found)
         return jobs.describe(jobs.load(db, job_id))
+
+
+def _run(db: Database, job_id: str, on_progress: Callable[[JobRow], None]) -> None:
+    @contextmanager
+    def lease(_: JobRow) -> Iterator[Device]:
+        with host_lock.timing():
+            yield device
+
+    engine, pace = Engine(db, on_progress), batches.pace(1, all_on_this_host=True)
+    resources = Resources(db, jobs.load(db, job_id), Cores(), lease)
+    on_progress(resources.job)
+    with closing(LocalDevice()) as device:
+        while engine.search(resources, pace):
+            resources.charge()
+            if pending := trials.pending(db, resources.refresh().number):
+                engine.time_trials(resources, pending)
+            else:
+                engine.hold_round(resources)
+            resources.charge()
+            on_progress(resources.refresh())
 
 
 @contextmanager

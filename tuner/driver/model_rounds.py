@@ -8,22 +8,22 @@ import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from tuner.base.target import measurable_target
-from tuner.base.trial import Trial, ranked
+from tuner.base.target import parse_target
+from tuner.base.trial import Outcome, Trial, ranked
 from tuner.driver import batches
 from tuner.driver.final_round import Result, Schedule, conclude
-from tuner.driver.kernel_builds import Built, BuiltKernel, Order, build_kernels
+from tuner.driver.kernel_builds import Built, BuiltKernel, Order, build_kernels, link_alone
 from tuner.driver.model_timing import ModelTimer, Timing
-from tuner.measure.device import CandidateError, LocalDevice
-from tuner.measure.host_lock import HostLock
-from tuner.ops.task_graph import TaskGraph
+from tuner.driver.resources import Resources
+from tuner.driver.workbench import BUILD_FAILURES, Workbench, as_candidate_error
+from tuner.measure.device import CandidateError
 from tuner.search.space import ALGORITHM
 from tuner.search.verdict import ratio, winner
 from tuner.store import jobs, records, trials
 from tuner.store.database import Database
 from tuner.store.jobs import Phase
 from tuner.store.record import Record, schedule_id
-from tuner.store.tables import JobRow, JobTaskRow
+from tuner.store.tables import JobTaskRow
 
 _SURVEY_S = 0.5
 _LOADED_BYTES = 1 << 30
@@ -59,25 +59,21 @@ class _Field:
 
 
 class ModelRounds:
-    def __init__(
-        self, db: Database, job: JobRow, graph: TaskGraph, device: LocalDevice, host: HostLock
-    ) -> None:
-        self._db, self._job, self._graph, self._host = db, job, graph, host
-        self._arch = measurable_target(job.target).arch
-        self._timer = ModelTimer(graph, self._arch, job.threads, device, host)
+    def __init__(self, db: Database, resources: Resources) -> None:
+        self._db, self._resources, self._job = db, resources, resources.job
+        self._graph, self._arch = jobs.graph(db, self._job.id), parse_target(self._job.target).arch
+        self._timer = ModelTimer(self._graph, self._arch, resources)
 
     def survey(self) -> None:
         """Times the untuned model, which shows where trials can gain most."""
         db, job = self._db, self._job
         orders = [Order(self._graph.distinct[row.task_key], [None]) for row in job.tasks]
-        with self._host.working():
-            results = build_kernels(orders, self._arch, job.threads)
         defaults = {}
-        for row, [built] in zip(job.tasks, results, strict=True):
+        for row, [built] in zip(job.tasks, self._build(orders), strict=True):
             if isinstance(built, BuiltKernel):
                 defaults[row.task_key] = built
             else:
-                jobs.update_task(db, row, phase=Phase.ENDED, error=default_failure(built))
+                jobs.update_task(db, row, phase=Phase.ENDED, error=default_failure(built.outcome))
         if len(defaults) < len(job.tasks):
             self._give_up("a task's default failed")
             return
@@ -130,11 +126,35 @@ class ModelRounds:
             fields[row.task_key] = _Field(row, standing, rivals)
             schedules = [None, *(rival.steps for rival in rivals)]
             orders.append(Order(self._graph.distinct[row.task_key], schedules))
-        with self._host.working():
-            results = build_kernels(orders, self._arch, job.threads)
+        results = self._build(orders)
         return {
             key: field.built(own) for (key, field), own in zip(fields.items(), results, strict=True)
         }
+
+    def _build(self, orders: Sequence[Order]) -> list[list[Built]]:
+        with self._resources.building(len(orders)):
+            results = build_kernels(orders, self._arch, self._job.threads)
+        if not self._arch.missing_features():
+            return results
+        return list(map(self._checked_on_device, orders, results))
+
+    def _checked_on_device(self, order: Order, kernels: Sequence[Built]) -> list[Built]:
+        """For kernels that this machine can build and cannot run."""
+        bench = Workbench(order.call.task, self._arch, self._job.threads, order.call.fixed)
+
+        def checked(kernel: BuiltKernel) -> Built:
+            try:
+                with self._resources.building(1):
+                    problem, binary = bench.problem, link_alone(bench, kernel)
+                with self._resources.device() as device:
+                    device.check(problem, [binary], bench.first_run_limit_s)
+            except BUILD_FAILURES as error:
+                return as_candidate_error(error)
+            except CandidateError as error:
+                return error
+            return kernel
+
+        return [checked(k) if isinstance(k, BuiltKernel) else k for k in kernels]
 
     def _give_up(self, cause: str) -> None:
         """The tasks go on one by one, as named operators do."""
@@ -142,8 +162,8 @@ class ModelRounds:
         jobs.update(self._db, self._job.id, default_ms=None, best_ms=None, note=note)
 
 
-def default_failure(error: CandidateError) -> str:
-    return f"the default schedule failed ({error.status}): {error}"
+def default_failure(outcome: Outcome) -> str:
+    return f"the default schedule failed ({outcome.status}): {outcome.message}"
 
 
 def _finalists(known: Sequence[Trial]) -> list[Trial]:

@@ -9,9 +9,8 @@ import numpy as np
 from tuner.base.target import Architecture
 from tuner.codegen.module_plan import unpacked_fingerprint
 from tuner.driver.kernel_builds import BuiltKernel, link
+from tuner.driver.resources import Resources
 from tuner.driver.workbench import BUILD_FAILURES, CANDIDATE_PREFIX, as_candidate_error
-from tuner.measure.device import LocalDevice
-from tuner.measure.host_lock import HostLock
 from tuner.measure.problem import Expected, Launch, Problem
 from tuner.ops.task_graph import Role, Slot, TaskGraph
 
@@ -32,24 +31,19 @@ class Timing:
 class ModelTimer:
     """The weights are random, so that a job needs a model's graph and never its data."""
 
-    def __init__(
-        self,
-        graph: TaskGraph,
-        arch: Architecture,
-        threads: int,
-        device: LocalDevice,
-        host: HostLock,
-    ) -> None:
-        self._graph, self._arch, self._device, self._host = graph, arch, device, host
+    def __init__(self, graph: TaskGraph, arch: Architecture, resources: Resources) -> None:
+        self._graph, self._arch, self._resources = graph, arch, resources
         # Each kernel's values are checked on its own; here, that all stay within their memory.
         nothing = Expected(np.empty(0, np.int64), np.empty(0), np.empty(0))
-        self._problem = Problem(_launch(graph, threads), (nothing,) * len(graph.outputs))
+        self._problem = Problem(
+            _launch(graph, resources.job.threads), (nothing,) * len(graph.outputs)
+        )
 
     def time(self, variants: Sequence[Mapping[str, BuiltKernel]], seconds: float) -> list[Timing]:
         """Interleaved. Each variant has a kernel for every task."""
         graph = self._graph
         try:
-            with self._host.working():
+            with self._resources.building(1):
                 binaries = [
                     link(graph, v, self._arch, CANDIDATE_PREFIX, False)[1] for v in variants
                 ]
@@ -57,8 +51,8 @@ class ModelTimer:
             raise as_candidate_error(error) from None
         limit_s = 60 + sum(call.task.flops for call in graph.calls) / _SLOWEST_FLOPS
         limit_s += sum(tensor.bytes for tensor in graph.constants) / _SLOWEST_BYTES_PER_S
-        with self._host.timing():
-            samples = self._device.profile(
+        with self._resources.device() as device:
+            samples = device.profile(
                 self._problem, binaries, limit_s, _MOST_ROUNDS, seconds, len(graph.calls)
             )
         keys = np.array([call.task.key for call in graph.calls])

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field
 
 from tuner.base.abi import MAX_THREADS
-from tuner.base.fields import Printable, WholeNumber
+from tuner.base.fields import DeviceKey, Printable, WholeNumber
 from tuner.ops.limits import MAX_ELEMENTS
 
 DEFAULT_TIME_S = 60.0
@@ -28,7 +28,8 @@ class JobRequest(Budget):
     workload: dict[str, Any]
     name: Printable | None = None
     target: str | None = None
-    device: str | None = None
+    device: DeviceKey | None = None
+    priority: Annotated[WholeNumber, Field(ge=-100, le=100)] | None = None
     threads: Annotated[WholeNumber, Field(ge=1, le=MAX_THREADS)] | None = None
     seed: Annotated[WholeNumber, Field(ge=0, lt=2**63)] | None = None
 

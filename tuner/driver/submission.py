@@ -2,7 +2,7 @@
 
 from tuner.base import host
 from tuner.base.errors import InputError
-from tuner.base.target import measurable_target
+from tuner.base.target import measurable_target, parse_target
 from tuner.base.trial import Decisions, Steps
 from tuner.base.version import VERSION
 from tuner.codegen.toolchain import compiler_command
@@ -37,18 +37,17 @@ def new_job(
         tasks = list(workload_tasks(request.workload).items())
         more = f" and {len(tasks) - _NAMES_SHOWN} more" if len(tasks) > _NAMES_SHOWN else ""
         name = ", ".join(name for name, _ in tasks[:_NAMES_SHOWN]) + more
-    if request.device is not None:
-        raise InputError("device: no devices are registered; leave it out to tune on this machine")
-    target = measurable_target(request.target or "cpu")
-    compiler_command(target.arch)
+    target, threads = _on_this_machine(request) if is_local else _as_asked(request)
     rows: dict[str, JobTaskRow] = {}
     for label, task in tasks:
         facts = {"task_key": task.key, "family": task.family, "flops": task.flops}
         rows.setdefault(task.key, JobTaskRow(name=label, count=0, phase=Phase.SEARCHING, **facts))
         rows[task.key].count += 1
     settings = {
-        "target": target.name,
-        "threads": request.threads or host.usable_cores(),
+        "device": request.device,
+        "target": target,
+        "threads": threads,
+        "priority": request.priority or 0,
         "seed": request.seed or 0,
         "trials": request.trials,
         "time_s": request.effective_time_s,
@@ -64,6 +63,21 @@ def new_job(
         tasks=list(rows.values()),
         **settings,
     )
+
+
+def _on_this_machine(request: JobRequest) -> tuple[str, int]:
+    for field in ("device", "priority"):
+        if getattr(request, field):
+            raise InputError(f"{field}: it applies to a service's devices; give --server too")
+    target = measurable_target(request.target or "cpu")
+    compiler_command(target.arch)
+    return target.name, request.threads or host.usable_cores()
+
+
+def _as_asked(request: JobRequest) -> tuple[str, int]:
+    """The job's device fills in the rest."""
+    is_open = (request.target or "cpu") == "cpu"
+    return "cpu" if is_open else parse_target(request.target or "").name, request.threads or 0
 
 
 def job_tasks(db: Database, job: JobRow) -> dict[str, Task]:

@@ -30,6 +30,8 @@ def tune(
     seed: int = 0,
     log: PathLike | None = None,
     server: str | None = None,
+    device: str | None = None,
+    priority: int = 0,
     input_shapes: InputShapes | None = None,
     constants: Constants | None = None,
     winograd: bool = True,
@@ -42,7 +44,7 @@ def tune(
     options = {"target": target, "trials": trials, "time_s": time_s, "threads": threads}
     job = run_job(
         Given(workload, input_shapes, constants, winograd),
-        {"seed": seed, **options},
+        {"seed": seed, "device": device, "priority": priority, **options},
         None if log is None else as_path(log, "log"),
         server,
         lambda _: None,

@@ -24,7 +24,7 @@ from tuner.search.space import Key, Space
 CANDIDATE_PREFIX = "k"
 BUILD_FAILURES = (ScheduleError, CompilerBugError, BuildError)
 
-_CACHED_SOURCES = 32
+_CACHED_SOURCES = 64
 _CACHED_BINARIES = 512
 _SLOWEST_FLOPS = 2e7
 
@@ -82,7 +82,7 @@ class Workbench:
         finally:
             pool.shutdown(cancel_futures=True)
         for stale in list(self._binaries)[:-_CACHED_BINARIES]:
-            del self._binaries[stale]
+            self._binaries.pop(stale, None)
         return [results[json.dumps(steps)] for steps in schedules]
 
     def _generate(self, steps: str) -> str:
@@ -91,9 +91,10 @@ class Workbench:
 
     def _build(self, key: str) -> bytes | CandidateError:
         try:
-            binary = self._binaries.pop(key, None) or build_library(self._source(key), self.arch)
+            binary = self._binaries.get(key) or build_library(self._source(key), self.arch)
         except BUILD_FAILURES as error:
             return as_candidate_error(error)
+        self._binaries.pop(key, None)
         self._binaries[key] = binary
         return binary
 

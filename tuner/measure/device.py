@@ -1,4 +1,4 @@
-"""This machine's processor as a device: checks and times binaries in a child process."""
+"""What a device offers, and this machine's processor as one: it runs binaries in a child."""
 
 import hashlib
 import json
@@ -8,14 +8,14 @@ import subprocess
 import tempfile
 from collections.abc import Sequence
 from multiprocessing.connection import Connection
-from typing import Any
+from typing import Any, Protocol
 
 from tuner.base.children import child_environment, python_command
-from tuner.base.errors import TunerError
-from tuner.base.trial import TrialStatus
+from tuner.base.errors import TunerError, UnavailableError
+from tuner.base.trial import Outcome, TrialStatus
 from tuner.measure.problem import Problem
 
-_START_LIMIT_S = 120
+START_LIMIT_S = 120
 _LOADS_PER_CHILD = 500
 """Libraries stay mapped once they are loaded."""
 
@@ -25,8 +25,45 @@ class CandidateError(TunerError):
         super().__init__(message)
         self.status = status
 
+    @property
+    def outcome(self) -> Outcome:
+        return Outcome(self.status, str(self))
+
     def __reduce__(self) -> tuple[Any, ...]:
         return CandidateError, (self.status, str(self))
+
+
+class DeviceLostError(UnavailableError):
+    """The device went silent or away while it ran a candidate."""
+
+
+class Device(Protocol):
+    """`limit_s` is for one run. A binary that fails raises `CandidateError`."""
+
+    def check(self, problem: Problem, binaries: Sequence[bytes], limit_s: float) -> list[float]:
+        """Checks each binary's results, and returns how many seconds its first run took."""
+
+    def time(
+        self,
+        problem: Problem,
+        binaries: Sequence[bytes],
+        limit_s: float,
+        rounds: int,
+        seconds: float,
+        give_up: float = ...,
+    ) -> list[list[float]]:
+        """Checks the binaries, then times them interleaved."""
+
+    def profile(
+        self,
+        problem: Problem,
+        binaries: Sequence[bytes],
+        limit_s: float,
+        rounds: int,
+        seconds: float,
+        calls: int,
+    ) -> list[list[list[float]]]:
+        """Like `time`, but each sample has a time for each of the binary's calls of a kernel."""
 
 
 class _Child:
@@ -66,8 +103,15 @@ class _Child:
         output = self._errors.read().decode(errors="replace").strip()[-500:]
         return f"the measuring process ended: {cause}" + (f"; {output}" if output else "")
 
-    def close(self) -> None:
+    @property
+    def has_ended(self) -> bool:
+        return self._process.poll() is not None
+
+    def kill(self) -> None:
         self._process.kill()
+
+    def close(self) -> None:
+        self.kill()
         self._process.wait()
         self._connection.close()
         self._errors.close()
@@ -83,11 +127,10 @@ class LocalDevice:
         self._loads = 0
 
     def check(self, problem: Problem, binaries: Sequence[bytes], limit_s: float) -> list[float]:
-        """Checks each binary's results, and returns how many seconds its first run took."""
-        if self._loads > _LOADS_PER_CHILD:
+        if self._loads > _LOADS_PER_CHILD or (self._child and self._child.has_ended):
             self.close()
         if problem is not self._problem:
-            self._ask({"do": "open"}, problem.encode(), _START_LIMIT_S)
+            self._ask({"do": "open"}, problem.encode(), START_LIMIT_S)
             self._problem, self._checked = problem, {}
         names = list(map(_name, binaries))
         for name, binary in zip(names, binaries, strict=True):
@@ -107,7 +150,6 @@ class LocalDevice:
         seconds: float,
         give_up: float = float("inf"),
     ) -> list[list[float]]:
-        """Checks the binaries, then times them interleaved. `limit_s` is for one run."""
         self.check(problem, binaries, limit_s)
         request = {"do": "time", "names": list(map(_name, binaries))}
         limits = {"rounds": rounds, "seconds": seconds, "give_up": give_up}
@@ -124,7 +166,6 @@ class LocalDevice:
         seconds: float,
         calls: int,
     ) -> list[list[list[float]]]:
-        """Like `time`, but each sample has a time for each of the binary's calls of a kernel."""
         self.check(problem, binaries, limit_s)
         request = {"do": "profile", "names": list(map(_name, binaries))}
         limits = {"rounds": rounds, "seconds": seconds, "calls": calls}
@@ -135,6 +176,11 @@ class LocalDevice:
     def start(self) -> None:
         """Lets the child start up while the caller does other work."""
         self._child = self._child or _Child()
+
+    def interrupt(self) -> None:
+        """From another thread: makes the running call fail now. `close` must follow."""
+        if child := self._child:
+            child.kill()
 
     def close(self) -> None:
         if self._child:

@@ -1,31 +1,33 @@
 """Keeps timings on this host apart from each other, and from compiling and training."""
 
 import tempfile
-import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 
+from tuner.base import host
 from tuner.base.locks import locked
 
 
-class HostLock:
-    def __init__(self) -> None:
-        self.waited_s = 0.0
-        """Time spent queueing, which no budget pays for."""
+def timing() -> AbstractContextManager[None]:
+    return _hold(shared=False)
 
-    def timing(self) -> AbstractContextManager[None]:
-        return self._hold(shared=False)
 
-    def working(self) -> AbstractContextManager[None]:
-        return self._hold(shared=True)
+def working() -> AbstractContextManager[None]:
+    return _hold(shared=True)
 
-    @contextmanager
-    def _hold(self, shared: bool) -> Iterator[None]:
-        folder, start = Path(tempfile.gettempdir()), time.monotonic()
-        with ExitStack() as held:
-            # All pass through one gate, or a stream of compilers could keep a timing waiting.
-            with locked(folder / "tensor-tuner-gate.lock"):
-                held.enter_context(locked(folder / "tensor-tuner-cpu.lock", shared))
-            self.waited_s += time.monotonic() - start
-            yield
+
+def identity() -> str:
+    """Equal in the processes that these locks hold between."""
+    folder = Path(tempfile.gettempdir()).stat()
+    return f"{host.boot_id()}/{folder.st_dev}/{folder.st_ino}"
+
+
+@contextmanager
+def _hold(shared: bool) -> Iterator[None]:
+    folder = Path(tempfile.gettempdir())
+    with ExitStack() as held:
+        # All pass through one gate, or a stream of compilers could keep a timing waiting.
+        with locked(folder / "tensor-tuner-gate.lock"):
+            held.enter_context(locked(folder / "tensor-tuner-cpu.lock", shared))
+        yield

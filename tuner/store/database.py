@@ -1,5 +1,7 @@
-"""Opens the database, and brings its schema up to date."""
+"""Opens the database, SQLite or PostgreSQL, and brings its schema up to date."""
 
+import json
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,31 +10,49 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from tuner.base.errors import InputError, TunerError
+from tuner.base.errors import InputError, TunerError, UnavailableError
 from tuner.base.locks import locked
 from tuner.base.settings import Settings
 
-SCHEMA_REVISION = "0002"
-_BUSY_TIMEOUT_S = 60
+SCHEMA_REVISION = "0003"
+_OPTIONS: dict[str, dict[str, object]] = {
+    "sqlite": {"timeout": 60},
+    "postgresql": {
+        # A machine that vanishes closes no connection, so silence must count as failure.
+        **{"connect_timeout": 5, "keepalives_idle": 5, "tcp_user_timeout": 15_000},
+        # A frozen worker would keep its job's row locked.
+        "options": "-c idle_in_transaction_session_timeout=15s",
+    },
+}
+_CLOCKS = {
+    "sqlite": "(julianday('now') - 2440587.5) * 86400.0",
+    "postgresql": "CAST(EXTRACT(epoch FROM clock_timestamp()) AS double precision)",
+}
 
 
 class Database:
     def __init__(self, settings: Settings) -> None:
-        default = sa.URL.create("sqlite", database=str(settings.folder() / "tuner.db"))
+        url = _url(settings)
+        backend = url.get_backend_name()
+        self._is_sqlite = backend == "sqlite"
         try:
-            url = sa.make_url(settings.database_url or default)
-            is_sqlite = url.get_backend_name() == "sqlite"
-            options = {"timeout": _BUSY_TIMEOUT_S} if is_sqlite else {}
-            self._engine = sa.create_engine(url, connect_args=options, pool_pre_ping=not is_sqlite)
+            self._engine = sa.create_engine(
+                url,
+                connect_args={k: v for k, v in _OPTIONS[backend].items() if k not in url.query},
+                pool_pre_ping=not self._is_sqlite,
+                json_serializer=_strict_json,
+            )
         except (sa.exc.ArgumentError, ImportError, ValueError) as error:
             raise InputError(f"TUNER_DATABASE_URL cannot be used: {error}") from None
-        self.name = url.database if is_sqlite else url.render_as_string(hide_password=True)
-        if is_sqlite:
+        self.name = url.database if self._is_sqlite else url.set(query={}).render_as_string()
+        self.now = sa.literal_column(f"({_CLOCKS[backend]})", sa.Double)
+        """Seconds by the database's clock, which all machines share."""
+        if self._is_sqlite:
             sa.event.listen(self._engine, "connect", _configure_sqlite)
             sa.event.listen(self._engine, "begin", _begin_sqlite)
         self._writer = self._engine.execution_options(writes=True)
         # Switching a new SQLite file to WAL does not wait for other processes; this lock does.
-        with locked(settings.folder("locks") / "schema"), self.writing() as session:
+        with locked(settings.folder("locks") / "schema"), self.writing("schema") as session:
             self._migrate(session.connection())
 
     @contextmanager
@@ -41,9 +61,12 @@ class Database:
             yield session
 
     @contextmanager
-    def writing(self) -> Iterator[Session]:
-        """One transaction. On SQLite it holds the write lock from its start."""
+    def writing(self, alone_in: str | None = None) -> Iterator[Session]:
+        """One transaction. Those with equal `alone_in` take turns, as all do on SQLite."""
         with self._clear_errors(), Session(self._writer, expire_on_commit=False) as session:
+            if alone_in and not self._is_sqlite:
+                lock = sa.literal(zlib.crc32(f"tuner {alone_in}".encode()), sa.BigInteger)
+                session.execute(sa.select(sa.func.pg_advisory_xact_lock(lock)))
             yield session
             session.commit()
 
@@ -54,23 +77,54 @@ class Database:
     def _clear_errors(self) -> Iterator[None]:
         try:
             yield
-        except sa.exc.DatabaseError as error:
-            raise TunerError(f"the database {self.name} failed: {error.orig}") from error
+        except sa.exc.TimeoutError as error:
+            raise UnavailableError(f"the database {self.name} has no free connection") from error
+        except sa.exc.DBAPIError as error:
+            may_pass = isinstance(error, sa.exc.OperationalError) or error.connection_invalidated
+            kind = UnavailableError if may_pass else TunerError
+            raise kind(f"the database {self.name} failed: {error.orig}") from error
 
     def _migrate(self, connection: sa.Connection) -> None:
         revision = None
         if sa.inspect(connection).has_table("alembic_version"):
             revision = connection.scalar(sa.text("SELECT version_num FROM alembic_version"))
-        if revision == SCHEMA_REVISION:
-            return
         if revision and revision > SCHEMA_REVISION:
             raise InputError(f"the database {self.name} needs a newer Tensor Tuner")
-        from alembic import command, config
+        if revision != SCHEMA_REVISION:
+            upgrade(connection, SCHEMA_REVISION)
 
-        settings = config.Config(attributes={"connection": connection})
-        scripts = str(Path(__file__).with_name("migrations"))
-        settings.set_main_option("script_location", scripts.replace("%", "%%"))
-        command.upgrade(settings, "head")
+
+def upgrade(connection: sa.Connection, revision: str) -> None:
+    from alembic import command, config
+
+    settings = config.Config(attributes={"connection": connection})
+    scripts = str(Path(__file__).with_name("migrations"))
+    settings.set_main_option("script_location", scripts.replace("%", "%%"))
+    command.upgrade(settings, revision)
+
+
+def _url(settings: Settings) -> sa.URL:
+    if not settings.database_url:
+        return sa.URL.create("sqlite", database=str(settings.folder() / "tuner.db"))
+    try:
+        url = sa.make_url(settings.database_url)
+    except (sa.exc.ArgumentError, ValueError):
+        url = sa.URL.create("")  # The parser's message may quote a password.
+    if url.drivername in ("postgres", "postgresql"):
+        url = url.set(drivername="postgresql+psycopg")
+    if url.get_backend_name() not in _OPTIONS:
+        raise InputError(
+            "TUNER_DATABASE_URL: give sqlite:///PATH or postgresql://USER:PASSWORD@HOST/NAME"
+        )
+    return url
+
+
+def _strict_json(value: object) -> str:
+    """PostgreSQL refuses NaN and Infinity, which JSON lacks."""
+    try:
+        return json.dumps(value, allow_nan=False)
+    except ValueError:
+        return json.dumps(json.loads(json.dumps(value), parse_constant=lambda _: None))
 
 
 def _configure_sqlite(connection: Any, _: object) -> None:

@@ -1,4 +1,7 @@
-"""Jobs in the database: creating, reading, ending and claiming them."""
+"""Jobs in the database: creating, reading and ending them.
+
+Whatever changes several of a job's rows locks the job's own first, so writers never deadlock.
+"""
 
 import secrets
 from collections.abc import Sequence
@@ -6,14 +9,15 @@ from datetime import UTC, datetime
 from enum import StrEnum
 
 import sqlalchemy as sa
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, defer, raiseload
 
-from tuner.base.errors import ConflictError, NotFoundError
+from tuner.base.errors import ConflictError, NotFoundError, TooManyError
 from tuner.base.job import Job, JobState, JobTask
 from tuner.ops.task_graph import TaskGraph, decode_graph
 from tuner.store.database import Database
-from tuner.store.tables import JobRow, JobTaskRow
+from tuner.store.tables import JobRow, JobTaskRow, TrialRow, TurnRow
 
+MAX_ACTIVE = 1000
 _IS_ACTIVE = JobRow.state.in_([state for state in JobState if state.is_active])
 
 
@@ -27,7 +31,7 @@ class Phase(StrEnum):
 
 def create(db: Database, job: JobRow) -> JobRow:
     """Stores the job, or returns the one that was stored under its idempotency key."""
-    with db.writing() as session:
+    with db.writing(alone_in="queue") as session:
         key = job.idempotency_key
         if key and (old := session.scalar(sa.select(JobRow).where(JobRow.idempotency_key == key))):
             if (old.fingerprint, old.name) != (job.fingerprint, job.name):
@@ -35,6 +39,8 @@ def create(db: Database, job: JobRow) -> JobRow:
                     "Idempotency-Key: it was used for another request; use a new key"
                 )
             return old
+        if not job.is_local:
+            _check_room(session)
         job.id, job.state = secrets.token_hex(6), JobState.QUEUED
         session.add(job)
     return load(db, job.id)
@@ -58,11 +64,22 @@ def unfinished_local(db: Database, fingerprint: str) -> Sequence[str]:
         return session.scalars(same.where(_IS_ACTIVE).order_by(JobRow.number.desc())).all()
 
 
+def lock(session: Session, number: int) -> JobRow:
+    return session.get_one(JobRow, number, with_for_update=True)
+
+
 def set_state(db: Database, job_id: str, state: JobState, error: str | None = None) -> None:
-    """Does nothing to a job that has ended, so that a cancellation always stands."""
     with db.writing() as session:
-        active = sa.update(JobRow).where(JobRow.id == job_id, _IS_ACTIVE)
-        session.execute(active.values(state=state, error=error))
+        change_state(session, _row(session, job_id, lock=True), state, error)
+
+
+def change_state(session: Session, job: JobRow, state: JobState, error: str | None) -> None:
+    """Does nothing to a job that has ended, so that a cancellation always stands."""
+    if JobState(job.state).is_active:
+        job.state, job.error, job.waiting_for = state, error, None
+        if not state.is_active:
+            session.execute(sa.delete(TurnRow).filter_by(job_number=job.number))
+            session.execute(sa.delete(TrialRow).filter_by(job_number=job.number, position=None))
 
 
 def cancel(db: Database, job_id: str) -> JobRow:
@@ -74,23 +91,24 @@ def cancel(db: Database, job_id: str) -> JobRow:
 
 def resume(db: Database, job_id: str, trials: int | None, time_s: float | None) -> JobRow:
     """Hands an ended job to the service, with this much budget from where it stands."""
-    with db.writing() as session:
+    with db.writing(alone_in="queue") as session:
         job = _row(session, job_id, lock=True)
         if JobState(job.state).is_active:
             raise ConflictError(f"job {job_id} is still {job.state}; wait for it, or cancel it")
-        job.trials = trials and trials + sum(task.trials_done for task in job.tasks)
+        _check_room(session)
+        job.trials = trials and trials + job.trials_done
         job.time_s = time_s and time_s + job.elapsed_s
-        job.state, job.error, job.is_local, job.turn = JobState.QUEUED, None, False, job.turn + 1
-        job.best_ms = None
+        job.state, job.error, job.is_local, job.best_ms = JobState.QUEUED, None, False, None
         for task in job.tasks:
             task.phase, task.note, task.error = Phase.SEARCHING, None, None
     return job
 
 
 def charge(db: Database, job_id: str, seconds: float) -> None:
-    with db.writing() as session:
-        job = sa.update(JobRow).where(JobRow.id == job_id)
-        session.execute(job.values(elapsed_s=JobRow.elapsed_s + seconds))
+    """For work that ends now. Where turns overlap, the job pays once."""
+    gap = db.now - JobRow.charged_at
+    owed = sa.case((gap.between(0, seconds), gap), else_=seconds)
+    update(db, job_id, elapsed_s=JobRow.elapsed_s + owed, charged_at=db.now)
 
 
 def update(db: Database, job_id: str, **values: object) -> None:
@@ -110,26 +128,19 @@ def update_task(db: Database, task: JobTaskRow, **values: object) -> None:
         session.execute(unchanged.values(**values))
 
 
-def claim(db: Database, job_id: str, turn: int) -> bool:
-    """Takes a turn, with its first heartbeat. Of several messages for one turn, one wins."""
-    with db.writing() as session:
-        due = sa.update(JobRow).where(JobRow.id == job_id, JobRow.turn == turn, _IS_ACTIVE)
-        taken = due.values(turn=turn + 1, state=JobState.RUNNING, heartbeat_at=sa.func.now())
-        return session.scalar(taken.returning(JobRow.id)) is not None
-
-
-def beat(db: Database, job_id: str) -> None:
-    with db.writing() as session:
-        job = sa.update(JobRow).where(JobRow.id == job_id)
-        session.execute(job.values(heartbeat_at=sa.func.now()))
-
-
-def stale_turns(db: Database, seconds: float) -> list[tuple[str, int]]:
-    """The service's jobs that nobody has touched for so long, by the database's clock."""
+def active(db: Database) -> Sequence[JobRow]:
+    """The service's unfinished jobs, without their tasks and workloads."""
+    query = sa.select(JobRow).where(_IS_ACTIVE, ~JobRow.is_local).order_by(JobRow.number)
     with db.reading() as session:
-        columns = sa.select(JobRow.id, JobRow.turn, JobRow.heartbeat_at, sa.func.now())
-        rows = session.execute(columns.where(_IS_ACTIVE, ~JobRow.is_local).order_by(JobRow.number))
-        return [(id_, turn) for id_, turn, at, now in rows if (now - at).total_seconds() >= seconds]
+        return session.scalars(query.options(raiseload("*"), defer(JobRow.workload))).all()
+
+
+def totals(db: Database) -> tuple[dict[str, int], int]:
+    """How many jobs are in each state, and how many trials they have done."""
+    by_state = sa.select(JobRow.state, sa.func.count()).group_by(JobRow.state)
+    with db.reading() as session:
+        counts = dict(session.execute(by_state).all())
+        return counts, session.scalar(sa.func.sum(JobTaskRow.trials_done)) or 0
 
 
 def describe(job: JobRow) -> Job:
@@ -145,12 +156,15 @@ def describe(job: JobRow) -> Job:
         state=JobState(job.state),
         error=job.error,
         note=job.note,
+        waiting_for=job.waiting_for if JobState(job.state).is_active else None,
+        device=job.device,
         target=job.target,
-        threads=job.threads,
+        threads=job.threads or None,
+        priority=job.priority,
         seed=job.seed,
         trials=job.trials,
         time_s=job.time_s,
-        trials_done=sum(task.trials_done for task in tasks),
+        trials_done=job.trials_done,
         elapsed_s=round(job.elapsed_s, 3),
         default_ms=default_ms,
         best_ms=best_ms,
@@ -176,7 +190,13 @@ def _describe_task(task: JobTaskRow) -> JobTask:
 
 def _with_zone(moment: datetime) -> datetime:
     """SQLite keeps no zone; its clock is UTC."""
-    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+    return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+def _check_room(session: Session) -> None:
+    served = sa.select(sa.func.count(JobRow.number)).where(_IS_ACTIVE, ~JobRow.is_local)
+    if (session.scalar(served) or 0) >= MAX_ACTIVE:
+        raise TooManyError(f"{MAX_ACTIVE:,} jobs are unfinished; wait for some, or cancel some")
 
 
 def _row(session: Session, job_id: str, lock: bool = False) -> JobRow:

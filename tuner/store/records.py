@@ -14,9 +14,9 @@ _MAX_RELATIVES = 500
 def offer(db: Database, records: Iterable[Record]) -> int:
     """Keeps those that are new or that supersede the stored one, and returns how many."""
     kept = 0
-    with db.writing() as session:
+    with db.writing(alone_in="records") as session:
         for record in records:
-            row = session.get(RecordRow, record.key, with_for_update=True)
+            row = session.get(RecordRow, record.key)
             if row is None or record.supersedes(Record.model_validate(row.record)):
                 key = dict(zip(("task_key", "target", "threads"), record.key, strict=True))
                 family = record.decoded_task.family

@@ -3,13 +3,35 @@
 from datetime import datetime
 from typing import Any, ClassVar
 
-from sqlalchemy import JSON, BigInteger, DateTime, Double, ForeignKey, Text, UniqueConstraint, func
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    DateTime,
+    Dialect,
+    Double,
+    ForeignKey,
+    Index,
+    Text,
+    TypeDecorator,
+    UniqueConstraint,
+    func,
+)
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
+
+
+class _AnyText(TypeDecorator[str]):
+    """Escapes what a database refuses: NUL, and halves of surrogate pairs."""
+
+    impl = Text
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
+        return value and value.replace("\0", "\\0").encode(errors="backslashreplace").decode()
 
 
 class Base(DeclarativeBase):
     type_annotation_map: ClassVar[dict[Any, Any]] = {
-        str: Text,
+        str: _AnyText,
         float: Double,
         datetime: DateTime(timezone=True),
         list[Any]: JSON(none_as_null=True),
@@ -26,20 +48,24 @@ class JobRow(Base):
     state: Mapped[str] = mapped_column(index=True)
     error: Mapped[str | None]
     workload: Mapped[dict[str, Any]]
+    device: Mapped[str | None]
+    """The key of the devices that time it."""
     target: Mapped[str]
     threads: Mapped[int]
+    """Zero until a device decides it."""
+    priority: Mapped[int] = mapped_column(server_default="0")
+    waiting_for: Mapped[str | None]
     seed: Mapped[int] = mapped_column(BigInteger)
     trials: Mapped[int | None] = mapped_column(BigInteger)
     time_s: Mapped[float | None]
     elapsed_s: Mapped[float] = mapped_column(default=0)
+    charged_at: Mapped[float] = mapped_column(server_default="0")
+    """When `elapsed_s` last grew, by the database's clock."""
     fingerprint: Mapped[str]
     """Equal for equal requests."""
     idempotency_key: Mapped[str | None] = mapped_column(unique=True)
     is_local: Mapped[bool]
     """Run by a command, so that no service takes it over."""
-    turn: Mapped[int] = mapped_column(default=0)
-    """Counts claims. A broker message is good for the turn that it names and no other."""
-    heartbeat_at: Mapped[datetime] = mapped_column(default=func.now())
     created_at: Mapped[datetime] = mapped_column(default=func.now())
     note: Mapped[str | None]
     graph: Mapped[dict[str, Any] | None] = mapped_column(deferred=True)
@@ -50,6 +76,29 @@ class JobRow(Base):
     """Set while it can be timed as a whole."""
     best_ms: Mapped[float | None]
     tasks: Mapped[list["JobTaskRow"]] = relationship(lazy="selectin", order_by="JobTaskRow.id")
+
+    @property
+    def trials_done(self) -> int:
+        return sum(task.trials_done for task in self.tasks)
+
+    def task(self, task_id: int) -> "JobTaskRow":
+        return next(task for task in self.tasks if task.id == task_id)
+
+
+class TurnRow(Base):
+    """Only an active job has any."""
+
+    __tablename__ = "turns"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    job_number: Mapped[int] = mapped_column(ForeignKey("jobs.number"), index=True)
+    kind: Mapped[str]
+    holder: Mapped[str | None]
+    touched_at: Mapped[float]
+    """Its last heartbeat, or when it became due."""
+    again: Mapped[bool] = mapped_column(default=False)
+    """Results came in after this search began, so another must follow."""
+    abandoned: Mapped[int] = mapped_column(default=0)
 
 
 class JobTaskRow(Base):
@@ -75,11 +124,20 @@ class JobTaskRow(Base):
 
 class TrialRow(Base):
     __tablename__ = "trials"
-    __table_args__ = (UniqueConstraint("job_task_id", "number"),)
+    __table_args__ = (
+        UniqueConstraint("job_task_id", "number"),
+        Index("ix_trials_position", "job_number", "position", unique=True),
+        Index("ix_trials_relative", "job_task_id", "relative"),
+    )
 
     id: Mapped[int] = mapped_column(primary_key=True)
     job_task_id: Mapped[int] = mapped_column(ForeignKey("job_tasks.id"))
-    number: Mapped[int]
+    job_number: Mapped[int]
+    number: Mapped[int | None]
+    position: Mapped[int | None]
+    """How many of its task's trials ended before it, and of its job's. None while it is pending."""
+    turn_id: Mapped[str | None]
+    losses: Mapped[int] = mapped_column(server_default="0")
     status: Mapped[str]
     message: Mapped[str]
     decisions: Mapped[dict[str, Any]]
@@ -95,6 +153,7 @@ class TrialRow(Base):
 
 class RecordRow(Base):
     __tablename__ = "records"
+    __table_args__ = (Index("ix_records_order", "op", "task_key", "target", "threads"),)
 
     task_key: Mapped[str] = mapped_column(primary_key=True)
     target: Mapped[str] = mapped_column(primary_key=True)

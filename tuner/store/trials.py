@@ -1,136 +1,195 @@
-"""Trials in the database. They are stored as pending first, and completed at most once."""
+"""Trials in the database. They are stored as pending first, and completed at most once.
+
+Every query here reads a bounded number of rows through an index, however many are stored.
+"""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import sqlalchemy as sa
+from sqlalchemy.orm import Session
 
+from tuner.base.job import JobState
 from tuner.base.trial import Outcome, Steps, Trial, TrialStatus
 from tuner.base.version import VERSION
 from tuner.costmodel.features import FEATURES_VERSION
+from tuner.store import jobs
 from tuner.store.database import Database
 from tuner.store.tables import JobRow, JobTaskRow, TrialRow
 
-_GENERATION = f"{VERSION}/{FEATURES_VERSION}"
+GENERATION = f"{VERSION}/{FEATURES_VERSION}"
 _MAX_OWN = 4000
 _MAX_OTHERS = 1500
-"""The cost model trains on the newest trials, so that a step's time stays bounded."""
-_IS_PENDING = TrialRow.status == TrialStatus.PENDING
+_MAX_TASKS = 100
+"""The cost model trains on the newest trials of the newest tasks."""
 
 
 def add(db: Database, task: JobTaskRow, trials: Sequence[Trial]) -> None:
-    """Adds nothing if another worker has added trials since `task` was read."""
-    # Those that are complete already come first, so that dropping the rest leaves no gap.
-    trials = sorted(trials, key=lambda trial: trial.outcome.status == TrialStatus.PENDING)
+    """Leaves out what exceeds the job's budget, and what was added since `task` was read."""
     with db.writing() as session:
-        current = session.get_one(JobTaskRow, task.id, with_for_update=True)
-        stored = sa.select(sa.func.count(TrialRow.id)).where(TrialRow.job_task_id == task.id)
-        if session.scalar(stored) != task.trials_done:
+        job = jobs.lock(session, task.job_number)
+        if not JobState(job.state).is_active:
             return
-        current.trials_done += sum(t.outcome.status != TrialStatus.PENDING for t in trials)
-        session.add_all(
-            TrialRow(
+        waiting = session.scalars(_pending(job.number)).all()
+        since = sa.select(TrialRow.source_hash).filter_by(job_task_id=task.id)
+        taken = set(session.scalars(since.where(TrialRow.number >= task.trials_done)))
+        taken |= {row.source_hash for row in waiting if row.job_task_id == task.id}
+        fresh = [trial for trial in trials if trial.source_hash not in taken]
+        if job.trials:
+            del fresh[max(job.trials - job.trials_done - len(waiting), 0) :]
+        for trial in fresh:
+            row = TrialRow(
+                job_number=job.number,
                 job_task_id=task.id,
-                number=number,
-                status=trial.outcome.status,
-                message=trial.outcome.message,
                 decisions=trial.decisions,
                 steps=trial.steps,
                 source_hash=trial.source_hash,
                 features=trial.features,
-                generation=_GENERATION,
+                generation=GENERATION,
                 predicted_ms=trial.predicted_ms,
-                samples_ms=[],
             )
-            for number, trial in enumerate(trials, task.trials_done)
-        )
+            _record(job, row, trial.outcome)
+            session.add(row)
 
 
-def pending(db: Database, job: JobRow) -> Sequence[TrialRow]:
+def pending(db: Database, job_number: int) -> Sequence[TrialRow]:
     with db.reading() as session:
-        own = TrialRow.job_task_id.in_([task.id for task in job.tasks])
-        return session.scalars(
-            sa.select(TrialRow).where(own, _IS_PENDING).order_by(TrialRow.id)
-        ).all()
+        return session.scalars(_pending(job_number)).all()
 
 
-def drop_pending(db: Database, task_id: int) -> None:
+def drop_pending(db: Database, task: JobTaskRow, only: Sequence[TrialRow] | None = None) -> None:
+    which = sa.delete(TrialRow).filter_by(job_task_id=task.id, number=None)
+    if only is not None:
+        which = which.where(TrialRow.source_hash.in_([trial.source_hash for trial in only]))
     with db.writing() as session:
-        session.execute(sa.delete(TrialRow).where(TrialRow.job_task_id == task_id, _IS_PENDING))
+        jobs.lock(session, task.job_number)
+        session.execute(which)
 
 
 def complete(db: Database, trial: TrialRow, outcome: Outcome) -> None:
     """The first result stands; a late or repeated one changes nothing."""
     with db.writing() as session:
-        task = session.get_one(JobTaskRow, trial.job_task_id, with_for_update=True)
-        row = session.get(TrialRow, trial.id)
-        if row is None or row.status != TrialStatus.PENDING or row.source_hash != trial.source_hash:
-            return
-        row.status, row.message = outcome.status, outcome.message
-        row.samples_ms, row.relative = list(outcome.samples_ms), outcome.relative
-        task.trials_done += 1
-        if outcome.ms and outcome.relative:
-            task.default_ms = task.default_ms or outcome.ms / outcome.relative
-            task.best_relative = min(task.best_relative or outcome.relative, outcome.relative)
+        job = jobs.lock(session, trial.job_number)
+        if row := _if_still_pending(session, trial):
+            _record(job, row, outcome)
+
+
+def count_loss(db: Database, trial: TrialRow) -> int:
+    """How often a device has been lost while it ran the trial, this time included."""
+    with db.writing() as session:
+        jobs.lock(session, trial.job_number)
+        if (row := _if_still_pending(session, trial)) is None:
+            return 0
+        row.losses += 1
+        return row.losses
 
 
 def latest(db: Database, task_id: int, count: int) -> list[Trial]:
     with db.reading() as session:
-        query = sa.select(TrialRow).where(TrialRow.job_task_id == task_id, ~_IS_PENDING)
-        return list(map(_trial, session.scalars(query.order_by(TrialRow.id.desc()).limit(count))))
+        return list(map(_trial, session.scalars(_newest(task_id, count))))
 
 
 def fastest(db: Database, task_id: int) -> Trial | None:
     with db.reading() as session:
-        timed = TrialRow.job_task_id == task_id, TrialRow.relative.is_not(None)
-        row = session.scalar(sa.select(TrialRow).where(*timed).order_by(TrialRow.relative).limit(1))
+        row = session.scalar(_fastest(task_id, 1))
         return _trial(row) if row else None
 
 
 def leaders(db: Database, task_id: int) -> list[Steps]:
     """The schedules that were each the task's fastest for a while, the latest first."""
-    timed = TrialRow.job_task_id == task_id, TrialRow.relative.is_not(None)
-    query = sa.select(TrialRow.relative, TrialRow.steps).where(*timed).order_by(TrialRow.id)
+    columns = TrialRow.number, TrialRow.relative, TrialRow.id
     best, found = math.inf, list[Steps]()
     with db.reading() as session:
-        for relative, steps in session.execute(query):
-            if relative is not None and relative < best:
-                best = relative
-                found.insert(0, steps)
+        rows = session.execute(_fastest(task_id, _MAX_OWN).with_only_columns(*columns))
+        for row in sorted(rows):
+            if row.relative < best:
+                best = row.relative
+                found.insert(0, session.get_one(TrialRow, row.id).steps)
     return found
 
 
 def of_same_task(db: Database, job: JobRow, task: JobTaskRow) -> list[Trial]:
-    """This job's trials of the task, and other jobs' timed ones, oldest first."""
-    usable = sa.or_(JobTaskRow.id == task.id, TrialRow.status == TrialStatus.OK)
-    query = _comparable(job).where(JobTaskRow.task_key == task.task_key, usable, ~_IS_PENDING)
+    """This job's trials of the task, pending ones too, and other jobs' timed ones."""
+    tasks = _comparable(job).where(JobTaskRow.task_key == task.task_key)
+    tasks = tasks.order_by((JobTaskRow.id == task.id).desc(), JobTaskRow.id.desc())
     with db.reading() as session:
-        return [_trial(row) for row, _ in session.execute(query.limit(_MAX_OWN))][::-1]
+        # Pending ones first: one that ends meanwhile is then read twice, and not missed.
+        rows = list(session.scalars(_pending(job.number).filter_by(job_task_id=task.id)))
+        rows += [
+            row
+            for _, row in _newest_of_each(session, tasks, _MAX_OWN)
+            if row.job_task_id == task.id or row.status == TrialStatus.OK
+        ]
+        return [_trial(row) for row in reversed(dict.fromkeys(rows))]
 
 
 def of_other_tasks(db: Database, job: JobRow, task: JobTaskRow) -> list[list[Trial]]:
     """Timed trials on the same target, by task. Those of the same family are taken first."""
-    query = _comparable(job).where(JobTaskRow.task_key != task.task_key)
-    query = query.where(TrialRow.status == TrialStatus.OK).order_by(None)
-    query = query.order_by((JobTaskRow.family == task.family).desc(), TrialRow.id.desc())
+    tasks = _comparable(job).where(JobTaskRow.task_key != task.task_key)
+    tasks = tasks.order_by((JobTaskRow.family == task.family).desc(), JobTaskRow.id.desc())
     groups: dict[str, list[Trial]] = {}
     with db.reading() as session:
-        for row, key in session.execute(query.limit(_MAX_OTHERS)):
-            groups.setdefault(key, []).append(_trial(row))
+        for key, row in _newest_of_each(session, tasks, _MAX_OTHERS):
+            if row.status == TrialStatus.OK:
+                groups.setdefault(key, []).append(_trial(row))
     return list(groups.values())
 
 
-def page(db: Database, job: JobRow, limit: int, offset: int) -> tuple[Sequence[TrialRow], int]:
-    own = TrialRow.job_task_id.in_([task.id for task in job.tasks]), ~_IS_PENDING
-    query = sa.select(TrialRow).where(*own).order_by(TrialRow.id).limit(limit).offset(offset)
+def page(db: Database, job: JobRow, limit: int, offset: int) -> Sequence[TrialRow]:
+    """In the order in which they ended."""
+    query = sa.select(TrialRow).filter_by(job_number=job.number)
+    query = query.where(TrialRow.position.between(offset, min(offset + limit, job.trials_done) - 1))
     with db.reading() as session:
-        return session.scalars(query).all(), sum(task.trials_done for task in job.tasks)
+        return session.scalars(query.order_by(TrialRow.position)).all()
 
 
-def _comparable(job: JobRow) -> sa.Select[TrialRow, str]:
-    query = sa.select(TrialRow, JobTaskRow.task_key).select_from(TrialRow).join(JobTaskRow)
-    query = query.join(JobRow).where(JobRow.target == job.target, JobRow.threads == job.threads)
-    return query.where(TrialRow.generation == _GENERATION).order_by(TrialRow.id.desc())
+def _record(job: JobRow, row: TrialRow, outcome: Outcome) -> None:
+    row.status, row.message = outcome.status, outcome.message
+    row.samples_ms, row.relative = list(outcome.samples_ms), outcome.relative
+    if outcome.status == TrialStatus.PENDING:
+        return
+    task = job.task(row.job_task_id)
+    row.number, row.position, row.turn_id = task.trials_done, job.trials_done, None
+    task.trials_done += 1
+    if outcome.ms and outcome.relative:
+        task.default_ms = task.default_ms or outcome.ms / outcome.relative
+        task.best_relative = min(task.best_relative or outcome.relative, outcome.relative)
+
+
+def _if_still_pending(session: Session, trial: TrialRow) -> TrialRow | None:
+    """Not by its id, which SQLite gives out again once a trial is dropped."""
+    same = {"job_task_id": trial.job_task_id, "source_hash": trial.source_hash}
+    return session.scalar(_pending(trial.job_number).filter_by(**same))
+
+
+def _pending(job_number: int) -> sa.Select[TrialRow]:
+    return sa.select(TrialRow).filter_by(job_number=job_number, position=None).order_by(TrialRow.id)
+
+
+def _newest(task_id: int, count: int) -> sa.Select[TrialRow]:
+    query = sa.select(TrialRow).where(TrialRow.job_task_id == task_id, TrialRow.number >= 0)
+    return query.order_by(TrialRow.number.desc()).limit(count)
+
+
+def _fastest(task_id: int, count: int) -> sa.Select[TrialRow]:
+    query = sa.select(TrialRow).where(TrialRow.job_task_id == task_id, TrialRow.relative > 0)
+    return query.order_by(TrialRow.relative).limit(count)
+
+
+def _comparable(job: JobRow) -> sa.Select[int, str]:
+    query = sa.select(JobTaskRow.id, JobTaskRow.task_key).join(JobRow).limit(_MAX_TASKS)
+    same = JobRow.target == job.target, JobRow.threads == job.threads
+    return query.where(*same, JobTaskRow.trials_done > 0)
+
+
+def _newest_of_each(
+    session: Session, tasks: sa.Select[int, str], total: int
+) -> Iterator[tuple[str, TrialRow]]:
+    for task_id, key in session.execute(tasks).all():
+        rows = session.scalars(_newest(task_id, total)).all()
+        yield from ((key, row) for row in rows if row.generation == GENERATION)
+        if not (total := total - len(rows)):
+            return
 
 
 def _trial(row: TrialRow) -> Trial:

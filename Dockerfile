@@ -1,0 +1,20 @@
+FROM python:3.11-slim-bookworm
+
+# For a worker that builds for Arm boards: --build-arg CROSS_COMPILERS="gcc-aarch64-linux-gnu libc6-dev-arm64-cross"
+ARG CROSS_COMPILERS=""
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends gcc libc6-dev $CROSS_COMPILERS \
+    && rm -rf /var/lib/apt/lists/*
+
+COPY . /src
+RUN pip install --no-cache-dir --constraint /src/requirements.lock /src \
+    && useradd --system --uid 10001 tuner \
+    && install --directory --owner tuner /data /scratch
+
+USER tuner
+WORKDIR /data
+ENV TUNER_HOME=/data
+EXPOSE 8000
+HEALTHCHECK --interval=10s --timeout=5s --start-period=30s \
+    CMD ["python", "-c", "import urllib.request as r; r.build_opener(r.ProxyHandler({})).open('http://127.0.0.1:8000/healthz')"]
+CMD ["tuner", "serve", "--host", "0.0.0.0", "--port", "8000"]

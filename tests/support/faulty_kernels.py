@@ -1,0 +1,32 @@
+"""A small kernel that doubles its input, with a place to plant a fault."""
+
+from tuner.base.target import host_target
+from tuner.codegen.toolchain import build_library
+from tuner.driver.workbench import Workbench
+from tuner.ops.workload import operator_task
+
+SOURCE = """
+#include <stddef.h>
+#pragma GCC visibility push(default)
+int k_create(const char *path, int threads, void **module) {{ *module = module; return 0; }}
+size_t k_workspace_bytes(void *module) {{ return 64; }}
+void k_destroy(void *module) {{}}
+void k_profile(void) {{}}
+int k_run(void *module, float **inputs, float **outputs, float *workspace) {{
+  float *x = inputs[0], *out = outputs[0];
+  for (int i = 0; i < {count}; i++) out[i] = 2 * x[i];
+  {fault};
+  return 0;
+}}
+"""
+
+
+def bench_for(spec):
+    return Workbench(operator_task(spec), host_target().arch, 1, frozenset())
+
+
+DOUBLING = bench_for({"op": "expr", "source": "out[i] = 2 * x[i]", "shapes": {"x": [100]}})
+
+
+def kernel(count=100, fault=""):
+    return build_library(SOURCE.format(count=count, fault=fault), DOUBLING.arch)

@@ -1,0 +1,17 @@
+"""Jobs and trials that were not measured, for tests of the store."""
+
+from tests.support.records import MATMUL
+from tuner.base.trial import Outcome, Trial, TrialStatus
+from tuner.driver.request import JobRequest
+from tuner.driver.submission import new_job
+from tuner.store import jobs
+
+TIMED = Outcome(TrialStatus.OK, "", [2.0], 1.0)
+
+
+def add_job(db, is_local=False, key=None, **fields):
+    return jobs.create(db, new_job(JobRequest(workload=MATMUL, **fields), is_local, key))
+
+
+def new_trials(count, first=0):
+    return [Trial({"s0.rows": n}, [], f"hash{n}", [0.0], 1.0) for n in range(first, first + count)]

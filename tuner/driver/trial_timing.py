@@ -1,0 +1,91 @@
+"""Builds a task's pending trials, times them on a device and stores each result."""
+
+from collections.abc import Callable, Sequence
+
+from tuner.base.job import JobState
+from tuner.base.trial import Outcome, TrialStatus
+from tuner.driver import batches
+from tuner.driver.resources import Resources
+from tuner.driver.workbench import Workbench
+from tuner.measure.device import CandidateError, Device, DeviceLostError
+from tuner.search.verdict import ratio
+from tuner.store import trials
+from tuner.store.database import Database
+from tuner.store.tables import JobRow, JobTaskRow, TrialRow
+
+_ROUNDS = 7
+_SECONDS = 0.08
+_GIVE_UP_FACTOR = 3
+_MOST_LOSSES = 3
+"""A device that goes down so often under one candidate is taken to go down because of it."""
+
+
+def time_trials(
+    db: Database,
+    resources: Resources,
+    bench: Workbench,
+    pending: Sequence[TrialRow],
+    on_trial: Callable[[JobRow], None],
+) -> None:
+    """Stops early once the job has ended or is spent. Raises the default's failure."""
+    if _should_stop(resources.job):
+        return
+    with resources.building(len(pending)):
+        bench.problem  # noqa: B018 (computed here, where it disturbs no timing)
+        default, *binaries = bench.build([bench.default_steps, *(t.steps for t in pending)])
+    if isinstance(default, CandidateError):
+        trials.complete(db, pending[0], default.outcome)
+        raise default
+    with resources.device() as device:
+        job = resources.refresh()
+        for trial, binary in zip(pending, binaries, strict=True):
+            if _should_stop(job):
+                return
+            try:
+                outcome = _time(device, bench, job.task(trial.job_task_id), default, binary)
+            except DeviceLostError as error:
+                if trials.count_loss(db, trial) < _MOST_LOSSES:
+                    raise
+                message = f"{_MOST_LOSSES} times, the last because {error}"
+                trials.complete(db, trial, Outcome(TrialStatus.DEVICE_LOST, message))
+                return
+            trials.complete(db, trial, outcome)
+            if binary == default and outcome.status != TrialStatus.OK:
+                raise CandidateError(outcome.status, outcome.message)
+            resources.charge()
+            on_trial(job := resources.refresh())
+
+
+def run_limit_s(bench: Workbench, task: JobTaskRow) -> float:
+    """Scales with the default's time, and leaves room for loading and packing constants."""
+    if task.default_ms is None:
+        return bench.first_run_limit_s
+    return 5 + 20 * task.default_ms / 1e3 + sum(t.bytes for t in bench.problem.launch.inputs) / 2e7
+
+
+def _should_stop(job: JobRow) -> bool:
+    return not JobState(job.state).is_active or (job.trials_done > 0 and batches.is_spent(job))
+
+
+def _time(
+    device: Device,
+    bench: Workbench,
+    task: JobTaskRow,
+    default: bytes,
+    binary: bytes | CandidateError,
+) -> Outcome:
+    """Each candidate is timed beside the default, since the machine's own speed drifts."""
+    if isinstance(binary, CandidateError):
+        return binary.outcome
+    try:
+        samples = device.time(
+            bench.problem,
+            list(dict.fromkeys([binary, default])),
+            run_limit_s(bench, task),
+            _ROUNDS,
+            _SECONDS,
+            _GIVE_UP_FACTOR * (task.best_relative or 1),
+        )
+    except CandidateError as error:
+        return error.outcome
+    return Outcome(TrialStatus.OK, "", samples[0], ratio(samples[0], samples[-1]))

@@ -1,0 +1,97 @@
+"""A connection to the tracker, as runners and workers dial it."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from urllib.parse import urlsplit
+
+from websockets.exceptions import InvalidStatus, WebSocketException
+from websockets.sync.client import ClientConnection, connect
+
+from tuner.base.errors import InputError, UnavailableError
+from tuner.base.tokens import checked_token
+from workers.messages import MAX_MESSAGE_BYTES, PING_S, PONG_S, PROTOCOL, Message, ProtocolError
+
+_SCHEMES = {"http": "ws", "https": "wss"}
+_LOOPBACK = ("127.0.0.1", "localhost", "::1")
+_REFUSALS = {
+    401: "it refuses our TUNER_FLEET_TOKEN; set the same one here and on the server",
+    403: "it refuses this address; call it by a loopback one, or set TUNER_TOKEN there",
+}
+# Each failure reaches our caller as an exception, so the library need not report it too.
+_QUIET = logging.Logger(__name__, logging.CRITICAL)
+
+
+class RefusedError(InputError):
+    """The tracker is there, and will not have us."""
+
+
+class Link:
+    def __init__(self, connection: ClientConnection) -> None:
+        self._connection = connection
+
+    def send(self, data: Message | bytes) -> None:
+        with _failures_as_absence():
+            self._connection.send(data if isinstance(data, bytes) else data.encode())
+
+    def receive(self, timeout_s: float | None = None) -> Message:
+        """Raises `TimeoutError` if nothing came; the link can still be used."""
+        with _failures_as_absence():
+            return Message.decode(self._connection.recv(timeout_s))
+
+
+@dataclass(frozen=True)
+class TrackerAddress:
+    url: str
+    token: str = field(repr=False)
+
+    @staticmethod
+    def of(server: str | None, token: str | None) -> "TrackerAddress":
+        if not server:
+            raise InputError("give the service's address with --server or TUNER_SERVER")
+        try:
+            url = urlsplit(server if "://" in server else f"http://{server}")
+            is_usable = url.scheme in _SCHEMES and url.hostname and url.port != 0
+        except ValueError:
+            is_usable = False
+        if not is_usable or url.username or url.query:
+            raise InputError("server: give a URL such as http://127.0.0.1:8000")
+        if not token:
+            raise InputError("set TUNER_FLEET_TOKEN to the one that the server has")
+        return TrackerAddress(url.geturl().rstrip("/"), checked_token("TUNER_FLEET_TOKEN", token))
+
+    @contextmanager
+    def dial(self, path: str, first: Message) -> Iterator[Link]:
+        url = urlsplit(self.url + path)
+        with ExitStack() as held:
+            try:
+                connection = held.enter_context(
+                    connect(
+                        url._replace(scheme=_SCHEMES[url.scheme]).geturl(),
+                        additional_headers={"Authorization": f"Bearer {self.token}"},
+                        proxy=None if url.hostname in _LOOPBACK else True,
+                        compression=None,
+                        max_size=MAX_MESSAGE_BYTES,
+                        ping_interval=PING_S,
+                        ping_timeout=PONG_S,
+                        close_timeout=1,
+                        logger=_QUIET,
+                    )
+                )
+            except (OSError, WebSocketException) as error:
+                status = error.response.status_code if isinstance(error, InvalidStatus) else 0
+                if status in _REFUSALS:
+                    raise RefusedError(f"the tracker at {self.url}: {_REFUSALS[status]}") from None
+                raise UnavailableError(f"cannot reach the tracker at {self.url}: {error}") from None
+            link = Link(connection)
+            link.send(Message(first.kind, {"protocol": PROTOCOL, **first.fields}))
+            yield link
+
+
+@contextmanager
+def _failures_as_absence() -> Iterator[None]:
+    try:
+        yield
+    except (WebSocketException, ProtocolError) as error:
+        raise UnavailableError(f"the connection to the tracker broke: {error}") from None

@@ -7,12 +7,15 @@ from contextlib import asynccontextmanager
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import RedirectResponse
+from starlette.exceptions import HTTPException
 
 from api import device_routes, fleet_routes, job_routes, metrics, model_routes, record_routes
+from api.dashboard import add_dashboard
+from api.dashboard.rendering import render
 from api.dispatcher import Dispatcher
 from api.guard import Guard, Tokens
 from api.inputs import Service, TheService
+from api.sessions import asks_for_page
 from tuner.base.errors import ConflictError, InputError, NotFoundError, TooManyError, TunerError
 from tuner.base.version import VERSION
 from tuner.store import jobs
@@ -24,6 +27,7 @@ _STATUSES = {
     InputError: 422,
     TunerError: 503,
 }
+_HEADINGS = {404: "There is nothing here", 503: "The service is in trouble"}
 
 
 def make_app(service: Service, tokens: Tokens, dispatcher: Dispatcher) -> FastAPI:
@@ -35,13 +39,14 @@ def make_app(service: Service, tokens: Tokens, dispatcher: Dispatcher) -> FastAP
 
     app = FastAPI(title="Tensor Tuner", version=VERSION, redoc_url=None, lifespan=dispatching)
     app.state.service, app.state.relay = service, fleet_routes.Relay(service)
+    app.state.tokens = tokens
     app.add_middleware(Guard, tokens=tokens)
-    app.add_exception_handler(TunerError, _refuse)
-    app.add_exception_handler(RequestValidationError, _refuse)
+    for kind in (TunerError, RequestValidationError, HTTPException):
+        app.add_exception_handler(kind, _refuse)
     for routes in (job_routes, model_routes, record_routes, device_routes, fleet_routes, metrics):
         app.include_router(routes.router)
     app.get("/healthz")(health)
-    app.get("/", include_in_schema=False)(lambda: RedirectResponse("/docs"))
+    add_dashboard(app)
     return app
 
 
@@ -55,10 +60,17 @@ def health(service: TheService) -> dict[str, str]:
     return {"status": "ok", "version": VERSION}
 
 
-def _refuse(_: Request, error: Exception) -> Response:
+def _refuse(request: Request, error: Exception) -> Response:
     if isinstance(error, RequestValidationError):
         problem = error.errors()[0]
         error = InputError(f"{problem['loc'][-1]}: {problem['msg'].removeprefix('Input ')}")
-    status = next(code for kind, code in _STATUSES.items() if isinstance(error, kind))
+    if isinstance(error, HTTPException):
+        status, detail, headers = error.status_code, error.detail, error.headers
+    else:
+        status = next(code for kind, code in _STATUSES.items() if isinstance(error, kind))
+        detail, headers = str(error), None
+    if asks_for_page(request):
+        context = {"heading": _HEADINGS.get(status, "This page cannot be shown"), "detail": detail}
+        return render(request, "error.html", context, status)
     # As ASCII: the message may quote text that UTF-8 cannot encode.
-    return Response(json.dumps({"detail": str(error)}), status, media_type="application/json")
+    return Response(json.dumps({"detail": detail}), status, headers, "application/json")

@@ -60,7 +60,12 @@ class Relay:
 
     async def host(self, peer: _Peer) -> None:
         hello = validate(Hello, (await _first_message(peer)).fields)
-        runner, about = self._tracker.register(hello), {"key": hello.key, "runner": hello.name}
+        try:
+            runner = self._tracker.register(hello)
+        except InputError as error:
+            self._tracker.note(hello, None, f"it was refused: {error}")
+            raise
+        about = {"key": hello.key, "runner": hello.name}
         self._peers[runner] = peer
         try:
             await peer.send(Message("welcome"))
@@ -106,6 +111,9 @@ class Relay:
                     await device.send(request)
                     result = await device.receive()
                 running.clear()
+                if status := result.fields.get("status"):
+                    message = f"{status}: {result.fields.get('message')}"
+                    self._tracker.note(lease.runner.hello, lease, message)
                 await holder.send(result)
         except TimeoutError:
             lease.revoke("the lease has passed its deadline")

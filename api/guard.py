@@ -3,11 +3,14 @@
 import ipaddress
 import secrets
 from dataclasses import dataclass, field
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlencode, urlsplit
 
 from starlette.datastructures import Headers
-from starlette.responses import JSONResponse
+from starlette.requests import HTTPConnection
+from starlette.responses import JSONResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
+
+from api import sessions
 
 
 @dataclass(frozen=True)
@@ -33,19 +36,36 @@ class Guard:
         refusal = None if scope["type"] == "lifespan" else self._refusal(scope)
         await (refusal or self._app)(scope, receive, send)
 
-    def _refusal(self, scope: Scope) -> JSONResponse | None:
-        headers = Headers(scope=scope)
+    def _refusal(self, scope: Scope) -> Response | None:
+        request = HTTPConnection(scope)
+        headers, token = request.headers, self._tokens.client
         host = headers.get("host", "")
         # Without a token, a web page could reach us through a name that it points at loopback.
-        if not self._tokens.client and not _names_loopback(host):
+        if not token and not _names_loopback(host):
             return JSONResponse({"detail": "Host: use localhost or a loopback address"}, 403)
         if headers.get("origin") not in (None, f"http://{host}", f"https://{host}"):
             return JSONResponse({"detail": "Origin: other sites may not call this service"}, 403)
         if scope["type"] == "websocket":
             return _unless_sent(headers, self._tokens.fleet, "TUNER_FLEET_TOKEN")
-        if self._tokens.client and scope["path"] != "/healthz":
-            return _unless_sent(headers, self._tokens.client, "TUNER_TOKEN")
-        return None
+        if not token or scope["path"] in ("/healthz", sessions.SIGN_IN_PATH):
+            return None
+        # A browser adds the cookie by itself, so only the origin shows who wants a change.
+        may_use_cookie = scope["method"] in ("GET", "HEAD") or "origin" in headers
+        if may_use_cookie and sessions.is_signed_in(request, token):
+            return None
+        refusal = _unless_sent(headers, token, "TUNER_TOKEN")
+        if refusal and sessions.asks_for_page(request):
+            return _to_sign_in(scope)
+        return refusal
+
+
+def _to_sign_in(scope: Scope) -> Response:
+    query = scope["query_string"].decode("latin-1")
+    onward = quote(scope["path"]) + (f"?{query}" if query else "")
+    is_worth_it = scope["method"] == "GET" and onward != "/"
+    return RedirectResponse(
+        sessions.SIGN_IN_PATH + (f"?{urlencode({'next': onward})}" if is_worth_it else ""), 303
+    )
 
 
 def _names_loopback(host: str) -> bool:

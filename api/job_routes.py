@@ -10,9 +10,10 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel
 
-from api.inputs import TOTAL_HEADER, Hellos, JsonObject, Page, TheService, documented_body
+from api.inputs import TOTAL_HEADER, Hellos, JsonObject, Page, Service, TheService, documented_body
 from api.model_routes import job_for
 from api.placement import place_new_job
+from api.tracker import Hello
 from tuner.base.errors import UnavailableError
 from tuner.base.fields import validate
 from tuner.base.job import Job
@@ -49,11 +50,16 @@ def create_job(
     idempotency_key: Annotated[str | None, Header(max_length=255)] = None,
 ) -> Job:
     """Queues a job. A request repeated under one `Idempotency-Key` returns the same job."""
-    fresh = job_for(service, validate(JobRequest, body), idempotency_key or None)
+    job = submit(service, validate(JobRequest, body), devices, idempotency_key or None)
+    response.headers["Location"] = f"{router.prefix}/{job.id}"
+    return job
+
+
+def submit(service: Service, request: JobRequest, devices: list[Hello], key: str | None) -> Job:
+    fresh = job_for(service, request, key)
     place_new_job(fresh, devices, service.has_own_runner)
     job = jobs.create(service.db, fresh)
     service.wake()
-    response.headers["Location"] = f"{router.prefix}/{job.id}"
     return jobs.describe(job)
 
 

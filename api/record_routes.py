@@ -32,7 +32,7 @@ def list_records(
     target: str | None = None,
 ) -> list[Record]:
     """The best records. `target` is a full name or its start, such as `cpu:x86-64-v3`."""
-    found, total = records.page(service.db, op, target, page.limit, page.offset)
+    found, total = records.page(service.db, records.Search(op, target), page.limit, page.offset)
     response.headers[TOTAL_HEADER] = str(total)
     return found
 

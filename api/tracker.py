@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -19,6 +19,7 @@ from tuner.base.fields import DeviceKey, Printable
 from tuner.base.target import Target, parse_target
 
 MAX_RUNNERS = 1000
+_MISHAPS_KEPT = 20
 
 
 class Hello(BaseModel):
@@ -70,8 +71,18 @@ class Lease:
         self.revoked.set()
 
 
+@dataclass(frozen=True)
+class Mishap:
+    key: str
+    runner: str
+    job: str | None
+    message: str
+    at: datetime = field(default_factory=lambda: datetime.now(UTC))
+
+
 class Tracker:
     def __init__(self) -> None:
+        self.mishaps: deque[Mishap] = deque(maxlen=_MISHAPS_KEPT)
         self._runners: dict[str, dict[str, Runner]] = {}
         self._waiting: dict[str, list[Lease]] = {}
         self._last_served: dict[str | None, int] = {}
@@ -79,6 +90,10 @@ class Tracker:
 
     def hellos(self) -> list[Hello]:
         return [runner.hello for under in self._runners.values() for runner in under.values()]
+
+    def note(self, hello: Hello, lease: Lease | None, message: str) -> None:
+        job = lease.wish.job if lease else None
+        self.mishaps.append(Mishap(hello.key, hello.name, job, message[:500]))
 
     def register(self, hello: Hello) -> Runner:
         if hello.parsed_target.model is None:
@@ -107,6 +122,7 @@ class Tracker:
         del self._runners[key][name]
         if runner.lease:
             runner.lease.revoke(f"the runner {name} went away")
+        self.note(runner.hello, runner.lease, runner.lease.why if runner.lease else "it went away")
         if not self._runners[key]:
             del self._runners[key]
             for lease in self._waiting.pop(key, []):

@@ -66,6 +66,7 @@ def _copies(job: int, size: int) -> sa.Insert:
     columns = {column.name: column for column in TrialRow.__table__.c if column.name != "id"}
     columns |= dict.fromkeys(("job_number", "job_task_id"), sa.literal(job))
     columns |= {"number": number, "position": number.label("position")}
+    columns["is_leader"] = TrialRow.is_leader & (rounds.c.round == 0)
     rows = sa.select(*columns.values()).join_from(TrialRow, rounds, sa.true())
     return sa.insert(TrialRow).from_select(list(columns), rows.where(TrialRow.job_number == 1))
 

@@ -3,12 +3,13 @@
 import logging
 import secrets
 import threading
+from collections import deque
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 
 from tuner.base.errors import TunerError, UnavailableError
 from tuner.base.job import JobState
-from tuner.driver import batches
+from tuner.driver import batches, roofline
 from tuner.driver.engine import Engine
 from tuner.driver.resources import Cores, Resources
 from tuner.measure import host_lock
@@ -33,6 +34,7 @@ class TurnTaker:
         self._name, self._db, self._broker, self._tracker = name, db, broker, tracker
         self._engine, self._cores = Engine(db), Cores()
         self._stops: set[threading.Event] = set()
+        self._recent_jobs: deque[int] = deque(maxlen=jobs.MAX_ACTIVE)
         self._is_leaving = False
 
     def leave(self) -> None:
@@ -83,8 +85,19 @@ class TurnTaker:
         if turn.kind == Kind.ROUND:
             self._engine.hold_round(resources)
         elif own := [t for t in trials.pending(self._db, turn.job_number) if t.turn_id == turn.id]:
+            # Not in the first turn, which all others wait for.
+            is_under_way = resources.job.trials_done > 0
             self._engine.time_trials(resources, own)
+            if is_under_way:
+                self._measure_roofline(resources)
         resources.charge()
+
+    def _measure_roofline(self, resources: Resources) -> None:
+        """Of a job's many turns here, one tries."""
+        job = resources.job
+        if job.number not in self._recent_jobs:
+            self._recent_jobs.append(job.number)
+            roofline.measure_if_due(self._db, resources)
 
     def _wish(self, job: JobRow) -> Wish:
         return Wish(job.device or "", job.target, self._name, job.id, job.priority)

@@ -24,13 +24,15 @@ def run_tuner(*arguments, status=0, **environment):
 
 
 @contextmanager
-def serving(home, **environment):
-    """A real `tuner serve` on a free port: its process and a client for it."""
+def serving(home, port=0, **environment):
+    """A real `tuner serve`, by default on a free port: its process and a client for it."""
     home.mkdir(parents=True, exist_ok=True)
     log = home / "serve.log"
     with log.open("w") as errors:
         settings = os.environ | {"TUNER_HOME": str(home)} | environment
-        process = subprocess.Popen([*TUNER, "serve", "--port", "0"], stderr=errors, env=settings)
+        process = subprocess.Popen(
+            [*TUNER, "serve", "--port", str(port)], stderr=errors, env=settings
+        )
     try:
         url = wait_until(lambda: process.poll() or re.search(r"http://\S+", log.read_text()))
         assert process.poll() is None, log.read_text()

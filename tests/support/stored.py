@@ -4,7 +4,7 @@ from tests.support.records import MATMUL
 from tuner.base.trial import Outcome, Trial, TrialStatus
 from tuner.driver.request import JobRequest
 from tuner.driver.submission import new_job
-from tuner.store import jobs
+from tuner.store import jobs, trials
 
 TIMED = Outcome(TrialStatus.OK, "", [2.0], 1.0)
 
@@ -15,3 +15,12 @@ def add_job(db, is_local=False, key=None, **fields):
 
 def new_trials(count, first=0):
     return [Trial({"s0.rows": n}, [], f"hash{n}", [0.0], 1.0) for n in range(first, first + count)]
+
+
+def complete_trials(db, job, results):
+    """Each is an outcome, or a time as a multiple of the default's 2 ms."""
+    trials.add(db, job.tasks[0], new_trials(len(results)))
+    for row, own in zip(trials.pending(db, job.number), results, strict=True):
+        is_time = not isinstance(own, Outcome)
+        trials.complete(db, row, Outcome(TrialStatus.OK, "", [2 * own], own) if is_time else own)
+    return jobs.load(db, job.id)

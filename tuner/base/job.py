@@ -1,5 +1,6 @@
 """A job as users see it: over REST, from `--json` and from `tuner.tune`."""
 
+import math
 from datetime import datetime
 from enum import StrEnum
 
@@ -56,3 +57,17 @@ class Job(BaseModel):
     best_ms: float | None
     created_at: datetime
     tasks: list[JobTask]
+
+
+def share_spent(job: Job) -> float:
+    """Of the limit that it is nearer to."""
+    shares = job.trials_done / (job.trials or math.inf), job.elapsed_s / (job.time_s or math.inf)
+    return 1 if job.state == JobState.DONE else min(max(shares), 1)
+
+
+def seconds_left(job: Job) -> float | None:
+    """At its pace so far. None if it has ended, or has no pace yet."""
+    limits = [job.time_s] if job.time_s else []
+    if job.trials and job.trials_done:
+        limits.append(job.elapsed_s * job.trials / job.trials_done)
+    return max(min(limits) - job.elapsed_s, 0) if limits and job.state.is_active else None

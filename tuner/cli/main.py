@@ -77,7 +77,8 @@ def tune(
     as_json: AsJson = False,
 ) -> None:
     """Search for a workload's fastest schedule. With no budget it gets 60 s."""
-    from tuner.cli.arguments import parse_duration, parse_input_shapes, parse_workload
+    from tuner.base.words import parse_duration, parse_input_shapes
+    from tuner.cli.arguments import parse_workload
     from tuner.cli.tuning import run_tune
     from tuner.driver.workloads import Given
 
@@ -104,7 +105,8 @@ def compile_(
     as_json: AsJson = False,
 ) -> None:
     """Build a shared library, applying the records in the given logs."""
-    from tuner.cli.arguments import parse_input_shapes, parse_workload
+    from tuner.base.words import parse_input_shapes
+    from tuner.cli.arguments import parse_workload
     from tuner.cli.modules import print_compiled
     from tuner.driver.compiling import compile
     from tuner.runtime.manifest import replaceable_files
@@ -165,7 +167,8 @@ def explain(
     direct: Direct = False,
 ) -> None:
     """Print the schedule tree, loop IR and source that `compile` would use."""
-    from tuner.cli.arguments import parse_input_shapes, parse_workload
+    from tuner.base.words import parse_input_shapes
+    from tuner.cli.arguments import parse_workload
     from tuner.cli.explain import print_explanation
     from tuner.driver.workloads import Given
 
@@ -181,7 +184,7 @@ def serve(
         bool, Option("--no-workers", help="Start no worker and no runner of its own.")
     ] = False,
 ) -> None:
-    """Start the REST service and the tracker, with a worker and a runner."""
+    """Start the REST service, the dashboard and the tracker, with a worker and a runner."""
     import_own_packages()
     from api.server import run_server
 

@@ -7,7 +7,7 @@ import time
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
-from tuner.base.job import Job
+from tuner.base.job import Job, seconds_left, share_spent
 from tuner.cli.text import speed_up
 
 _LINE_EVERY_S = 5
@@ -32,26 +32,21 @@ class ProgressDisplay:
             start = f"resumes after {job.trials_done} trials" if job.trials_done else "starts"
             print(f"job {job.id} {start} on {job.target}, threads={job.threads}", file=sys.stderr)
         self.job = job
-        shares = (
-            job.trials_done / (job.trials or math.inf),
-            job.elapsed_s / (job.time_s or math.inf),
-        )
-        share = min(max(shares), 1)
         if self._bar.console.is_terminal:
             self._bar.start()
             self._bar.update(
-                self._row, completed=share, description=_summary(job, share), refresh=True
+                self._row, completed=share_spent(job), description=_summary(job), refresh=True
             )
         elif job.trials_done and time.monotonic() - self._last_line >= _LINE_EVERY_S:
             self._last_line = time.monotonic()
-            print(_summary(job, share), file=sys.stderr)
+            print(_summary(job), file=sys.stderr)
 
     def close(self) -> None:
         if self._bar.live.is_started:
             self._bar.stop()
 
 
-def _summary(job: Job, share: float) -> str:
+def _summary(job: Job) -> str:
     if not job.best_ms:
         return job.state
     work = sum(task.count * (task.best_gflops or 0) * (task.best_ms or 0) for task in job.tasks)
@@ -59,5 +54,5 @@ def _summary(job: Job, share: float) -> str:
     return (
         f"{trials} trials, best {work / job.best_ms:.1f} GFLOP/s, "
         f"speed-up {speed_up(job.default_ms, job.best_ms)}, "
-        f"{job.elapsed_s / share - job.elapsed_s:.0f} s left"
+        f"{seconds_left(job) or 0:.0f} s left"
     )

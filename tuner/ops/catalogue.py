@@ -33,6 +33,8 @@ class Operator(BaseModel):
 
 
 class Matmul(Operator):
+    """Multiplies x[m,k] by y[k,n], or a batch of such pairs."""
+
     batch: Size | None = None
     m: Size
     k: Size
@@ -47,6 +49,8 @@ class Matmul(Operator):
 
 
 class Dense(Operator):
+    """Multiplies x[m,k] by the transpose of weight[n,k]."""
+
     m: Size
     k: Size
     n: Size
@@ -118,16 +122,22 @@ class _Convolution(Operator):
 
 
 class Conv2d(_Convolution):
+    """Convolves x[n,c,h,w] with k filters. Sizes by axis are one number, or a list such as 3,1."""
+
     spatial: ClassVar[str] = "hw"
 
 
 class Conv3d(_Convolution):
+    """Convolves x[n,c,d,h,w] with k filters. Sizes by axis are one number, or a list: 1,3,3."""
+
     spatial: ClassVar[str] = "dhw"
 
     d: Size
 
 
 class Softmax(Operator):
+    """Takes the softmax of each row of x[rows,cols]."""
+
     rows: Size
     cols: Size
 
@@ -143,6 +153,8 @@ class Softmax(Operator):
 
 
 class LayerNorm(Operator):
+    """Normalises each row of x[rows,cols], then scales it by gamma and adds beta."""
+
     rows: Size
     cols: Size
     epsilon: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 1e-5

@@ -14,7 +14,7 @@ from tuner.base.errors import InputError, TunerError, UnavailableError
 from tuner.base.locks import locked
 from tuner.base.settings import Settings
 
-SCHEMA_REVISION = "0003"
+SCHEMA_REVISION = "0004"
 _OPTIONS: dict[str, dict[str, object]] = {
     "sqlite": {"timeout": 60},
     "postgresql": {

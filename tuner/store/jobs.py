@@ -51,11 +51,16 @@ def load(db: Database, job_id: str) -> JobRow:
         return _row(session, job_id)
 
 
-def page(db: Database, limit: int, offset: int = 0) -> tuple[Sequence[JobRow], int]:
-    """The newest jobs first, and how many there are in all."""
+def page(
+    db: Database, limit: int, offset: int = 0, state: str = "", words: Sequence[str] = ()
+) -> tuple[Sequence[JobRow], int]:
+    """The newest jobs first, and how many there are in all. Each word is in the name or the id."""
+    wanted = [JobRow.state == state] if state else []
+    wanted += [JobRow.name.icontains(w, autoescape=True) | (JobRow.id == w) for w in words]
+    query = sa.select(JobRow).where(*wanted).order_by(JobRow.number.desc())
     with db.reading() as session:
-        query = sa.select(JobRow).order_by(JobRow.number.desc()).limit(limit).offset(offset)
-        return session.scalars(query).all(), session.scalar(sa.func.count(JobRow.number)) or 0
+        total = session.scalar(sa.select(sa.func.count(JobRow.number)).where(*wanted)) or 0
+        return session.scalars(query.limit(limit).offset(offset)).all(), total
 
 
 def unfinished_local(db: Database, fingerprint: str) -> Sequence[str]:

@@ -1,6 +1,7 @@
 """The best record for each task, target and thread count."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
 import sqlalchemy as sa
 
@@ -9,6 +10,17 @@ from tuner.store.record import Record
 from tuner.store.tables import JobTaskRow, RecordRow
 
 _MAX_RELATIVES = 500
+_BATCH = 500
+_ORDER = RecordRow.op, RecordRow.task_key, RecordRow.target, RecordRow.threads
+
+
+@dataclass(frozen=True)
+class Search:
+    op: str | None = None
+    target: str | None = None
+    """A full name, or its start up to a colon."""
+    words: Sequence[str] = ()
+    """Each is in the label."""
 
 
 def offer(db: Database, records: Iterable[Record]) -> int:
@@ -46,15 +58,39 @@ def of_job_task(db: Database, task_id: int) -> Record | None:
         return Record.model_validate(data) if data else None
 
 
-def page(
-    db: Database, op: str | None, target: str | None, limit: int, offset: int
-) -> tuple[list[Record], int]:
-    """`target` is a full name, or its start up to a colon."""
-    wanted = [RecordRow.op == op] if op else []
-    if target:
-        wanted.append((RecordRow.target + ":").startswith(f"{target}:", autoescape=True))
-    order = RecordRow.op, RecordRow.task_key, RecordRow.target, RecordRow.threads
-    query = sa.select(RecordRow.record).where(*wanted).order_by(*order).limit(limit).offset(offset)
+def page(db: Database, search: Search, limit: int, offset: int) -> tuple[list[Record], int]:
+    wanted = _conditions(search)
     with db.reading() as session:
         total = session.scalar(sa.select(sa.func.count(RecordRow.op)).where(*wanted)) or 0
-        return list(map(Record.model_validate, session.scalars(query))), total
+        found = session.scalars(_ordered(wanted).limit(limit).offset(offset))
+        return [Record.model_validate(row.record) for row in found], total
+
+
+def in_batches(db: Database, search: Search) -> Iterator[list[Record]]:
+    """Each starts after the last one's key, so that records stored meanwhile shift none out."""
+    after: list[sa.ColumnElement[bool]] = []
+    while True:
+        with db.reading() as session:
+            rows = session.scalars(_ordered([*_conditions(search), *after]).limit(_BATCH)).all()
+        if not rows:
+            return
+        yield [Record.model_validate(row.record) for row in rows]
+        after = [sa.tuple_(*_ORDER) > tuple(getattr(rows[-1], column.key) for column in _ORDER)]
+
+
+def operators_and_targets(db: Database) -> tuple[list[str], list[str]]:
+    with db.reading() as session:
+        pairs = session.execute(sa.select(RecordRow.op, RecordRow.target).distinct()).all()
+    return sorted({op for op, _ in pairs}), sorted({target for _, target in pairs})
+
+
+def _ordered(wanted: list[sa.ColumnElement[bool]]) -> sa.Select[RecordRow]:
+    return sa.select(RecordRow).where(*wanted).order_by(*_ORDER)
+
+
+def _conditions(search: Search) -> list[sa.ColumnElement[bool]]:
+    wanted = [RecordRow.op == search.op] if search.op else []
+    if search.target:
+        wanted.append((RecordRow.target + ":").startswith(f"{search.target}:", autoescape=True))
+    label = sa.type_coerce(RecordRow.record["label"].as_string(), RecordRow.op.type)
+    return wanted + [label.icontains(word, autoescape=True) for word in search.words]

@@ -14,6 +14,7 @@ from sqlalchemy import (
     Text,
     TypeDecorator,
     UniqueConstraint,
+    false,
     func,
 )
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
@@ -128,6 +129,7 @@ class TrialRow(Base):
         UniqueConstraint("job_task_id", "number"),
         Index("ix_trials_position", "job_number", "position", unique=True),
         Index("ix_trials_relative", "job_task_id", "relative"),
+        Index("ix_trials_leaders", "job_task_id", "is_leader"),
     )
 
     id: Mapped[int] = mapped_column(primary_key=True)
@@ -149,6 +151,8 @@ class TrialRow(Base):
     predicted_ms: Mapped[float]
     samples_ms: Mapped[list[Any]]
     relative: Mapped[float | None]
+    is_leader: Mapped[bool] = mapped_column(server_default=false())
+    """Faster than all of its task that ended before it."""
 
 
 class RecordRow(Base):
@@ -161,3 +165,15 @@ class RecordRow(Base):
     op: Mapped[str]
     family: Mapped[str] = mapped_column(index=True)
     record: Mapped[dict[str, Any]]
+
+
+class RooflineRow(Base):
+    __tablename__ = "rooflines"
+
+    target: Mapped[str] = mapped_column(primary_key=True)
+    threads: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
+    flops_per_ms: Mapped[float]
+    """In float32."""
+    bytes_per_ms: Mapped[list[Any]]
+    """Pairs of a size in bytes and the rate at which it is read again and again, smallest first."""
+    measured_at: Mapped[float]

@@ -3,7 +3,6 @@
 Every query here reads a bounded number of rows through an index, however many are stored.
 """
 
-import math
 from collections.abc import Iterator, Sequence
 
 import sqlalchemy as sa
@@ -48,7 +47,7 @@ def add(db: Database, task: JobTaskRow, trials: Sequence[Trial]) -> None:
                 generation=GENERATION,
                 predicted_ms=trial.predicted_ms,
             )
-            _record(job, row, trial.outcome)
+            _record(session, job, row, trial.outcome)
             session.add(row)
 
 
@@ -71,7 +70,7 @@ def complete(db: Database, trial: TrialRow, outcome: Outcome) -> None:
     with db.writing() as session:
         job = jobs.lock(session, trial.job_number)
         if row := _if_still_pending(session, trial):
-            _record(job, row, outcome)
+            _record(session, job, row, outcome)
 
 
 def count_loss(db: Database, trial: TrialRow) -> int:
@@ -91,21 +90,15 @@ def latest(db: Database, task_id: int, count: int) -> list[Trial]:
 
 def fastest(db: Database, task_id: int) -> Trial | None:
     with db.reading() as session:
-        row = session.scalar(_fastest(task_id, 1))
+        row = session.scalar(_fastest(task_id))
         return _trial(row) if row else None
 
 
 def leaders(db: Database, task_id: int) -> list[Steps]:
     """The schedules that were each the task's fastest for a while, the latest first."""
-    columns = TrialRow.number, TrialRow.relative, TrialRow.id
-    best, found = math.inf, list[Steps]()
+    query = sa.select(TrialRow.steps).filter_by(job_task_id=task_id, is_leader=True)
     with db.reading() as session:
-        rows = session.execute(_fastest(task_id, _MAX_OWN).with_only_columns(*columns))
-        for row in sorted(rows):
-            if row.relative < best:
-                best = row.relative
-                found.insert(0, session.get_one(TrialRow, row.id).steps)
-    return found
+        return list(session.scalars(query.order_by(TrialRow.position.desc())))
 
 
 def of_same_task(db: Database, job: JobRow, task: JobTaskRow) -> list[Trial]:
@@ -143,7 +136,10 @@ def page(db: Database, job: JobRow, limit: int, offset: int) -> Sequence[TrialRo
         return session.scalars(query.order_by(TrialRow.position)).all()
 
 
-def _record(job: JobRow, row: TrialRow, outcome: Outcome) -> None:
+def _record(session: Session, job: JobRow, row: TrialRow, outcome: Outcome) -> None:
+    if outcome.relative:
+        best = session.scalar(_fastest(row.job_task_id).with_only_columns(TrialRow.relative))
+        row.is_leader = best is None or outcome.relative < best
     row.status, row.message = outcome.status, outcome.message
     row.samples_ms, row.relative = list(outcome.samples_ms), outcome.relative
     if outcome.status == TrialStatus.PENDING:
@@ -171,9 +167,9 @@ def _newest(task_id: int, count: int) -> sa.Select[TrialRow]:
     return query.order_by(TrialRow.number.desc()).limit(count)
 
 
-def _fastest(task_id: int, count: int) -> sa.Select[TrialRow]:
+def _fastest(task_id: int) -> sa.Select[TrialRow]:
     query = sa.select(TrialRow).where(TrialRow.job_task_id == task_id, TrialRow.relative > 0)
-    return query.order_by(TrialRow.relative).limit(count)
+    return query.order_by(TrialRow.relative).limit(1)
 
 
 def _comparable(job: JobRow) -> sa.Select[int, str]:

@@ -1,0 +1,75 @@
+"""The pages that list jobs, records and devices."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import StreamingResponse
+
+from api.dashboard.rendering import ROWS, Context, PageNumber, Paging, first_row, live, render
+from api.inputs import TheService
+from tuner.base.job import JobState
+from tuner.store import jobs, records
+from tuner.store.log import format_log
+
+router = APIRouter()
+
+_Words = Annotated[str, Query(max_length=200)]
+
+
+def _search(op: _Words = "", shape: _Words = "", target: _Words = "") -> records.Search:
+    return records.Search(op, target, shape.split())
+
+
+_Search = Annotated[records.Search, Depends(_search)]
+
+
+@router.get("/")
+async def jobs_page(
+    request: Request, service: TheService, state: str = "", name: _Words = "", page: PageNumber = 1
+) -> Response:
+    def view() -> Context:
+        rows, total = jobs.page(service.db, ROWS, first_row(page), state, name.split())
+        return {
+            "jobs": list(map(jobs.describe, rows)),
+            "paging": Paging(page, total),
+            "states": list(JobState),
+            "state": state,
+            "name": name,
+        }
+
+    return await live(request, "jobs.html", lambda: run_in_threadpool(view))
+
+
+@router.get("/records")
+def records_page(
+    request: Request, service: TheService, search: _Search, page: PageNumber = 1
+) -> Response:
+    found, total = records.page(service.db, search, ROWS, first_row(page))
+    operators, targets = records.operators_and_targets(service.db)
+    choices = {"operators": operators, "targets": targets, "search": search}
+    return render(
+        request, "records.html", {"records": found, "paging": Paging(page, total), **choices}
+    )
+
+
+@router.get("/records.jsonl")
+def export_records(service: TheService, search: _Search) -> StreamingResponse:
+    lines = map(format_log, records.in_batches(service.db, search))
+    headers = {"Content-Disposition": 'attachment; filename="records.jsonl"'}
+    return StreamingResponse(lines, media_type="application/jsonl", headers=headers)
+
+
+@router.get("/devices")
+async def devices_page(request: Request, service: TheService, page: PageNumber = 1) -> Response:
+    async def view() -> Context:
+        devices, first = service.tracker.status(), first_row(page)
+        return {
+            "devices": devices[first : first + ROWS],
+            "held": sum(bool(device.holder) for device in devices),
+            "queues": {device.key: device.queue for device in devices if device.queue},
+            "mishaps": list(reversed(service.tracker.mishaps)),
+            "paging": Paging(page, len(devices)),
+        }
+
+    return await live(request, "devices.html", view)

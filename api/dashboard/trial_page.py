@@ -1,0 +1,110 @@
+"""One trial's page. Its tree and code are generated again from its steps."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from fastapi import APIRouter, Request, Response
+from markupsafe import Markup
+from pygments import highlight
+from pygments.formatters.html import HtmlFormatter
+from pygments.lexers import get_lexer_by_name
+
+from api.dashboard.rendering import Context, render
+from api.dashboard.units import time_unit
+from api.inputs import TheService
+from tuner.base.errors import CompilerBugError, ScheduleError
+from tuner.base.target import parse_target
+from tuner.base.trial import Outcome, Steps
+from tuner.codegen.c_kernel import join_kernels
+from tuner.codegen.generate import generate_kernel
+from tuner.driver.submission import job_tasks
+from tuner.ir.show import show_kernel, show_mark
+from tuner.lower.pipeline import lower
+from tuner.ops.program import Program, Statement
+from tuner.ops.task import Task
+from tuner.schedule import tree
+from tuner.schedule.trace import replay
+from tuner.store import jobs, progress
+
+router = APIRouter()
+
+
+@dataclass(frozen=True)
+class Box:
+    """A node of the schedule tree, as it is drawn."""
+
+    kind: str
+    lines: Sequence[str] = ()
+    children: Sequence["Box"] = ()
+
+
+@router.get("/jobs/{job_id}/trials/{number}")
+def trial_page(request: Request, service: TheService, job_id: str, number: int) -> Response:
+    db = service.db
+    job = jobs.load(db, job_id)
+    trial = progress.trial_at(db, job, number - 1)
+    task = job.task(trial.job_task_id)
+    leaders = progress.leaders(db, job, task)
+    fastest = progress.trial_at(db, job, leaders[-1].position) if leaders else None
+    ms = Outcome(samples_ms=trial.samples_ms).ms
+    unit, scale = time_unit(ms or 1)
+    context = {
+        "job": job,
+        "task": task,
+        "trial": trial,
+        "number": number,
+        "ms": ms,
+        "fastest": fastest,
+        "decisions": list(dict.fromkeys([*trial.decisions, *(fastest or trial).decisions])),
+        "samples": {"unit": unit, "y": [sample * scale for sample in trial.samples_ms]},
+        **_generated(job_tasks(db, job)[task.task_key], trial.steps, job.target),
+    }
+    return render(request, "trial.html", context)
+
+
+def _generated(task: Task, steps: Steps, target: str) -> Context:
+    """As far as the schedule gets."""
+    found: dict[str, object] = dict.fromkeys(("tree", "loops", "source", "stopped"))
+    if not steps:
+        return found | {"stopped": "its decisions gave no schedule"}
+    try:
+        schedule, fixed = replay(task.program, steps), task.program.constant_inputs
+        found["tree"] = Box("domain", [task.label], [_sequence(schedule.child, schedule.program)])
+        found["loops"] = _highlighted(show_kernel(lower(schedule, fixed)), "python")
+        kernel = generate_kernel(task, schedule, parse_target(target).arch, fixed)
+        found["source"] = _highlighted(join_kernels([kernel]), "c")
+    except (ScheduleError, CompilerBugError) as error:
+        found["stopped"] = str(error)
+    return found
+
+
+def _highlighted(text: str, language: str) -> Markup:
+    """Pygments escapes the text."""
+    return Markup(highlight(text, get_lexer_by_name(language), HtmlFormatter(nowrap=True)))
+
+
+def _sequence(node: tree.Sequence, program: Program) -> Box:
+    def branch(own: tree.Filter) -> Box:
+        statement = program.statement(own.statement)
+        name = statement.label or statement.name
+        return Box("filter", [name], _below(own.child, statement, program))
+
+    return Box("sequence", [], list(map(branch, node.children)))
+
+
+def _below(node: tree.Node, statement: Statement, program: Program) -> list[Box]:
+    match node:
+        case tree.Leaf():
+            return []
+        case tree.Mark(mark, band):
+            return [Box("mark", [show_mark(mark)], _below(band, statement, program))]
+        case tree.Extension(sequence):
+            return [Box("extension", [], [_sequence(sequence, program)])]
+        case tree.Band(loops, child):
+            axes = {axis.name: axis for axis in statement.all_axes}
+            lines = [
+                f"{axes[loop.axis].label or loop.axis}.{loop.level} by {loop.step}"
+                for loop in loops
+                if axes[loop.axis].extent > 1
+            ]
+            return [Box("band", lines, _below(child, statement, program))]

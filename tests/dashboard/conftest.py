@@ -1,0 +1,34 @@
+from contextlib import closing
+
+import pytest
+from browser import chromium
+from playwright.sync_api import expect
+
+PATIENCE_MS = 120_000
+
+
+@pytest.fixture(scope="module")
+def browser(needs):
+    needs("chromium")
+    expect.set_options(timeout=PATIENCE_MS)
+    with chromium() as launched:
+        yield launched
+
+
+@pytest.fixture
+def console():
+    """A test that expects errors takes them out."""
+    errors = []
+    yield errors
+    assert errors == []
+
+
+@pytest.fixture
+def page(browser, console):
+    with closing(browser.new_context(permissions=["clipboard-read", "clipboard-write"])) as context:
+        context.set_default_timeout(PATIENCE_MS)
+        opened = context.new_page()
+        opened.on("console", lambda said: said.type == "error" and console.append(said.text))
+        opened.on("pageerror", lambda error: console.append(str(error)))
+        opened.on("dialog", lambda dialog: (console.append("a script ran"), dialog.dismiss()))
+        yield opened

@@ -1,0 +1,78 @@
+"""Measures a device's peak arithmetic and read rates, which bound a task's time from below."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from string import Template
+
+from tuner.base.dtypes import DType
+from tuner.base.errors import TunerError
+from tuner.base.target import KIB, Architecture, parse_target
+from tuner.codegen.toolchain import build_library
+from tuner.driver.resources import Resources
+from tuner.driver.workbench import Workbench
+from tuner.ops.task import Task
+from tuner.ops.task_graph import tensor_infos
+from tuner.ops.workload import operator_task
+from tuner.store import rooflines
+from tuner.store.database import Database
+from tuner.store.tables import RooflineRow
+
+_CHAINS = 12
+"""More than a processor has multiply-adds in flight, and fewer than it has registers."""
+_PIECES = 64
+_FOOTPRINTS = [48 * KIB << shift for shift in (0, 3, 6, 9)]
+_READ_BYTES = 4 * _FOOTPRINTS[-1]
+_FLOPS_PER_THREAD = 2e8
+_ROUNDS = 15
+_SECONDS = 0.3
+_LIMIT_S = 30
+
+
+def measure_if_due(db: Database, resources: Resources) -> None:
+    """No job depends on it, so a failure only leaves it to the next."""
+    job, arch = resources.job, parse_target(resources.job.target).arch
+    if rooflines.is_fresh(db, job):
+        return
+    steps = steps_for(_FLOPS_PER_THREAD * job.threads, arch)
+    sources = [probe_source(arch, steps), *(probe_source(arch, 0, size) for size in _FOOTPRINTS)]
+    first = {"op": "expr", "source": "out[i] = x[i]", "ranges": {"i": 1}}
+    task = operator_task(first | {"shapes": {"x": [_FOOTPRINTS[-1] // DType.FLOAT32.size]}})
+    with suppress(TunerError):
+        with resources.building(len(sources)), ThreadPoolExecutor() as pool:
+            binaries = list(pool.map(build_library, sources, [arch] * len(sources)))
+            problem = Workbench(task, arch, job.threads, frozenset()).problem
+        with resources.device() as device:
+            samples = device.time(problem, binaries, _LIMIT_S, _ROUNDS, _SECONDS)
+        spin_ms, *reads_ms = map(min, samples)
+        rates = {size: _READ_BYTES / ms for size, ms in zip(_FOOTPRINTS, reads_ms, strict=True)}
+        rooflines.offer(db, job, _FLOPS_PER_THREAD * job.threads / spin_ms, rates)
+
+
+def least_ms(roofline: RooflineRow, task: Task) -> float:
+    """Its operations at the peak, or its tensors at the rate for their size, if that is longer."""
+    program = task.program
+    iterations = sum(statement.iterations for statement in program.statements)
+    tensors = tensor_infos([*program.inputs, *map(program.statement, program.outputs)])
+    # A look-up reads only a part of its table.
+    moved = sum(min(t.bytes, iterations * DType(t.dtype).size) for t in tensors)
+    rates: list[float] = [rate for size, rate in roofline.bytes_per_ms if size <= moved]
+    rate = rates[-1] if rates else roofline.bytes_per_ms[0][1]
+    width = max(task.main.dtype.size / DType.FLOAT32.size, 1)
+    return float(max(task.flops * width / roofline.flops_per_ms, moved / rate))
+
+
+def steps_for(flops: float, arch: Architecture) -> int:
+    """What the probe's `spin` takes to do so many operations."""
+    return round(flops / 2 / arch.lanes(DType.FLOAT32) / _CHAINS / _PIECES)
+
+
+def probe_source(arch: Architecture, steps: int = 0, footprint: int = 0) -> str:
+    return Template(Path(__file__).with_name("probe.c.in").read_text()).substitute(
+        vector_bytes=arch.vector_bytes,
+        chains=_CHAINS,
+        pieces=_PIECES,
+        steps=steps,
+        blocks=footprint // arch.vector_bytes // _CHAINS,
+        passes=footprint and _READ_BYTES // footprint,
+    )

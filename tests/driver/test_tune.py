@@ -102,7 +102,8 @@ def test_a_broken_compiler_stops_the_job_at_once_with_the_cause(monkeypatch):
 
 def test_a_failing_batch_stops_the_job_and_keeps_its_best(monkeypatch):
     Path("cc").write_text(
-        '#!/bin/sh\n[ -e used ] && echo licence expired && exit 1\ntouch used\nexec cc "$@"'
+        "#!/bin/sh\n[ -e linked ] && echo licence expired && exit 1\n"
+        'case "$*" in *-shared*) touch linked;; esac\nexec cc "$@"'
     )
     Path("cc").chmod(0o755)
     monkeypatch.setenv("CC", "./cc")

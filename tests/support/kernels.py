@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from tuner.codegen.c_kernel import join_kernels, print_kernel, stage_name, stage_parameters
-from tuner.codegen.generate import generate_module
+from tuner.codegen.c_module import print_module
+from tuner.codegen.generate import plan_alone
 from tuner.codegen.module_plan import unpacked_fingerprint
 from tuner.codegen.toolchain import CODE_FLAGS, build_library, compiler_command
 from tuner.lower.pipeline import lower
@@ -26,7 +27,8 @@ def _output_infos(task):
 
 
 def run_library(task, tree, arch, inputs, threads=2, fixed=frozenset()):
-    binary = build_library(generate_module(task, tree, arch, fixed, "k"), arch)
+    source = print_module(plan_alone(task, tree, arch, fixed), arch, "k", with_kernels=True)
+    binary = build_library(source, arch)
     with tempfile.NamedTemporaryFile() as weights:
         constants = [inputs[t.label] for t in task.program.inputs if t.name in fixed]
         write_weights(weights, unpacked_fingerprint(TaskGraph.of_task(task, fixed)), constants)

@@ -4,15 +4,17 @@ import json
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 
 from tuner.base import host
 from tuner.base.errors import BuildError, CompilerBugError, ScheduleError
 from tuner.base.target import Architecture
 from tuner.base.trial import Steps, TrialStatus
-from tuner.codegen.generate import generate_module
+from tuner.codegen.c_kernel import join_kernels
+from tuner.codegen.c_module import print_module
+from tuner.codegen.generate import plan_alone
 from tuner.codegen.module_plan import unpacked_fingerprint
-from tuner.codegen.toolchain import build_library
+from tuner.codegen.toolchain import build_library, build_object
 from tuner.measure.device import CandidateError
 from tuner.measure.problem import Launch, Problem
 from tuner.measure.reference import make_problem
@@ -32,7 +34,9 @@ _SLOWEST_FLOPS = 2e7
 class Workbench:
     def __init__(self, task: Task, arch: Architecture, threads: int, fixed: frozenset[str]) -> None:
         self.task, self.arch, self.threads, self.fixed = task, arch, threads, fixed
-        self._source = lru_cache(_CACHED_SOURCES)(self._generate)
+        self._sources = lru_cache(_CACHED_SOURCES)(self._generate)
+        # Many candidates have equal entry points, which take as long to compile as a small kernel.
+        self._entry_object = lru_cache(_CACHED_SOURCES)(partial(build_object, arch=arch))
         self._binaries: dict[str, bytes] = {}
         self.duplicates: set[Key] = set()
         """Candidates whose source is that of a trial."""
@@ -71,7 +75,7 @@ class Workbench:
         return 60 + (self.task.flops + iterations) / _SLOWEST_FLOPS
 
     def source(self, steps: Steps) -> str:
-        return self._source(json.dumps(steps))
+        return "\n".join(self._sources(json.dumps(steps)))
 
     def build(self, schedules: Sequence[Steps]) -> list[bytes | CandidateError]:
         """Compiles on all cores."""
@@ -85,13 +89,18 @@ class Workbench:
             self._binaries.pop(stale, None)
         return [results[json.dumps(steps)] for steps in schedules]
 
-    def _generate(self, steps: str) -> str:
+    def _generate(self, steps: str) -> tuple[str, str]:
+        """The kernel, and the module's entry points."""
         tree = replay(self.task.program, json.loads(steps))
-        return generate_module(self.task, tree, self.arch, self.fixed, CANDIDATE_PREFIX)
+        plan = plan_alone(self.task, tree, self.arch, self.fixed)
+        entries = print_module(plan, self.arch, CANDIDATE_PREFIX, with_kernels=False)
+        return join_kernels(plan.kernels), entries
 
     def _build(self, key: str) -> bytes | CandidateError:
         try:
-            binary = self._binaries.get(key) or build_library(self._source(key), self.arch)
+            if not (binary := self._binaries.get(key)):
+                kernel, entries = self._sources(key)
+                binary = build_library(kernel, self.arch, [self._entry_object(entries)])
         except BUILD_FAILURES as error:
             return as_candidate_error(error)
         self._binaries.pop(key, None)

@@ -5,6 +5,7 @@ python benchmarks/service.py [overhead] [devices] [runners]
 
 import argparse
 import json
+import os
 import statistics
 import sys
 import tempfile
@@ -17,11 +18,12 @@ from commands import print_header, print_row, resident_mib, run_tuner
 from servers import TUNER, Fleet, Postgres, Process, free_port, is_listening, wait_until
 
 SUITE = json.loads(Path(__file__).with_name("suite.json").read_text())
-_START_UP_S = 4
+_START_UP_S = 8
 """For a worker's imports, which a running service has behind it."""
-_TRIALS = 64
+_TRIALS = 40
 _ROUNDS = 3
 _SCALING_S = 90
+_BY_BUILD_TIME = ("layer-norm", "matmul-prime")
 _MANY = 200
 
 
@@ -56,22 +58,28 @@ def overhead(folder: Path, postgres: Postgres) -> None:
 
 
 def devices(folder: Path, postgres: Postgres) -> None:
-    print_header("Devices", "Trials", "Seconds", "Trials a second", "Times one device's")
-    rates = []
-    for count in (1, 8):
-        with _simulated(folder / f"devices-{count}", postgres, count) as fleet:
-            trials, seconds = _run_job(fleet, _SCALING_S)
-        rates.append(trials / seconds)
-        print_row(
-            count, trials, f"{seconds:.0f}", f"{rates[-1]:.2f}", f"{rates[-1] / rates[0]:.1f}"
-        )
+    """The worker builds on this machine's cores, so one workload is quick to build and one slow."""
+    print_header("Workload", "Devices", "Trials a second", "Times one device's", "Cores busy")
+    for name in _BY_BUILD_TIME:
+        rates = []
+        for count in (1, 8):
+            with _simulated(folder / f"{name}-on-{count}", postgres, count) as fleet:
+                idle_before = _idle_s()
+                trials, seconds = _run_job(fleet, name, _SCALING_S)
+                busy = 1 - (_idle_s() - idle_before) / seconds / os.cpu_count()
+            rates.append(rate := trials / seconds)
+            print_row(name, count, f"{rate:.2f}", f"{rate / rates[0]:.1f}", f"{busy:.0%}")
+
+
+def _idle_s() -> float:
+    return int(Path("/proc/stat").read_text().split()[4]) / os.sysconf("SC_CLK_TCK")
 
 
 def runners(folder: Path, postgres: Postgres) -> None:
     print_header("Runners", "Still on their first connection", "Trials", "Listing ms", "API MiB")
     with _simulated(folder / "runners", postgres, _MANY) as fleet:
         before = {(device["name"], device["connected_at"]) for device in fleet.devices()}
-        trials, _ = _run_job(fleet, 45)
+        trials, _ = _run_job(fleet, _BY_BUILD_TIME[0], 45)
         listing = fleet.client.get("/v1/devices", params={"limit": _MANY})
         after = {(device["name"], device["connected_at"]) for device in listing.json()}
         memory = resident_mib(fleet.parts["api"].process.pid)
@@ -90,9 +98,9 @@ def _simulated(folder: Path, postgres: Postgres, count: int) -> Iterator[Fleet]:
         yield fleet
 
 
-def _run_job(fleet: Fleet, time_s: float) -> tuple[int, float]:
+def _run_job(fleet: Fleet, name: str, time_s: float) -> tuple[int, float]:
     """Its trials, and the seconds from its submission to its end."""
-    start, body = time.perf_counter(), {"workload": SUITE["matmul-prime"], "time_s": time_s}
+    start, body = time.perf_counter(), {"workload": SUITE[name], "time_s": time_s}
     path = fleet.client.post("/v1/jobs", json=body).headers["Location"]
 
     def ended() -> dict | None:

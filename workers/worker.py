@@ -1,8 +1,10 @@
 """`tuner worker`: a Celery worker that takes the turns which its compilers can serve."""
 
+import importlib
 import logging
 import os
 import platform
+import threading
 import warnings
 from collections.abc import Sequence
 from contextlib import closing, suppress
@@ -69,6 +71,9 @@ def run_worker(
         # A receiver of this signal keeps Celery from replacing our log's format.
         signals.setup_logging.connect(lambda **_: None, weak=False)
         signals.worker_shutting_down.connect(lambda **_: taker.leave(), weak=False)
+        if SEARCH_QUEUE in queues:
+            # It takes seconds, which the first job should not wait for.
+            threading.Thread(target=importlib.import_module, args=("xgboost",), daemon=True).start()
         _log.info("worker %s takes the queues %s", name, ", ".join(queues))
         celery.Worker(
             pool_cls="threads",

@@ -76,8 +76,9 @@ def pace(devices: int, all_on_this_host: bool) -> Pace:
     """Work on this host waits for its timings, so running ahead of them gains nothing."""
     if all_on_this_host:
         return Pace(0, BATCH, BATCH)
-    ahead = max(BATCH, 2 * devices)
-    return Pace(ahead, math.ceil(BATCH / devices), min(ahead, _LARGEST_BATCH))
+    # For each device, one trial is being timed, one is built and one is being built.
+    per_search = min(max(BATCH, devices), _LARGEST_BATCH)
+    return Pace(max(BATCH, 3 * devices), math.ceil(BATCH / devices), per_search)
 
 
 def next_batch_size(job: JobRow, searching: int, pending: int, most: int) -> int:

@@ -13,6 +13,9 @@ from tuner.store import jobs
 from tuner.store.database import Database
 from tuner.store.tables import JobRow
 
+_WORTH_A_WRITE_S = 0.25
+"""Less than this waits for the next charge."""
+
 Held = TypeVar("Held")
 Lease = Callable[[JobRow], AbstractContextManager[Device]]
 
@@ -46,6 +49,7 @@ class Resources:
         self.job, self._db, self._cores, self._lease = job, db, cores, lease
         self._clock = threading.Lock()
         self._unpaid_since: float | None = time.monotonic()
+        self._owed_s = 0.0
 
     def building(self, kernels: int) -> AbstractContextManager[None]:
         return self._queueing_for(self._cores.building(kernels))
@@ -70,7 +74,10 @@ class Resources:
             if (since := self._unpaid_since) is not None:
                 now = time.monotonic()
                 self._unpaid_since = now if goes_on else None
-                jobs.charge(self._db, self.job.id, now - since)
+                self._owed_s += now - since
+            if self._owed_s > (0 if goes_on else _WORTH_A_WRITE_S):
+                jobs.charge(self._db, self.job.id, self._owed_s)
+                self._owed_s = 0
 
     @contextmanager
     def _queueing_for(self, resource: AbstractContextManager[Held]) -> Iterator[Held]:

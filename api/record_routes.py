@@ -23,18 +23,14 @@ class Imported(BaseModel):
     warnings: list[str]
 
 
-@router.get("")
+@router.get("", response_model=list[Record])
 def list_records(
-    service: TheService,
-    page: Page,
-    response: Response,
-    op: str | None = None,
-    target: str | None = None,
-) -> list[Record]:
+    service: TheService, page: Page, op: str | None = None, target: str | None = None
+) -> Response:
     """The best records. `target` is a full name or its start, such as `cpu:x86-64-v3`."""
-    found, total = records.page(service.db, records.Search(op, target), page.limit, page.offset)
-    response.headers[TOTAL_HEADER] = str(total)
-    return found
+    search = records.Search(op, target)
+    texts, total = records.page_as_json(service.db, search, page.limit, page.offset)
+    return Response(f"[{','.join(texts)}]", 200, {TOTAL_HEADER: str(total)}, "application/json")
 
 
 @router.post("", openapi_extra=_LOG_BODY)

@@ -16,7 +16,7 @@ from servers import Fleet, Postgres
 from store import LARGE_JOB, filled
 
 _TRIALS = 100_000
-_ROUNDS = 5
+_ROUNDS = 3
 _WATCH = """
 new MutationObserver(() => {
   if (document.querySelectorAll(".chart .scatterlayer .point").length && !window.isDrawn) {
@@ -33,7 +33,7 @@ _MOMENTS = """[
 
 
 def visits(browser: Browser, fleet: Fleet) -> list[list[float]]:
-    """A new browser profile's first visit, and a later one. Each is a click in the job list."""
+    """A new browser profile's first visit, and its second. Each is a click in the job list."""
     with closing(browser.new_context()) as context:
         context.add_init_script(_WATCH)
         page, moments = context.new_page(), []
@@ -41,18 +41,21 @@ def visits(browser: Browser, fleet: Fleet) -> list[list[float]]:
         page.get_by_label("Token").fill(fleet.token)
         page.keyboard.press("Enter")
         page.wait_for_url(f"{fleet.url}/")
-        for _ in range(3):
+        for _ in range(2):
             page.goto(f"{fleet.url}/?name={LARGE_JOB}")
             time.sleep(2)
             page.locator(f"#job-{LARGE_JOB} a").click()
             page.wait_for_function("() => window.drawnAt", polling=250)
             assert page.locator("#trials-done").inner_text().startswith(f"{_TRIALS:,}")
+            assert 'class="sketch"' in context.request.get(page.url).text()
             moments.append(page.evaluate(_MOMENTS))
-        return [moments[0], moments[-1]]
+        return moments
 
 
 def main() -> None:
-    print_header("Database", "Visit", "Answered ms", "Page shown ms", "Curve shown ms")
+    print_header(
+        "Database", "Visit", "Answered ms", "Page and curve shown ms", "Charts interactive ms"
+    )
     for kind in ("SQLite", "PostgreSQL"):
         with tempfile.TemporaryDirectory() as folder, closing(Postgres()) as postgres:
             url = f"sqlite:///{folder}/db" if kind == "SQLite" else postgres.new_database()
@@ -60,7 +63,7 @@ def main() -> None:
             with closing(Fleet(Path(folder), url)) as fleet, chromium() as browser:
                 fleet.wait_until_ready()
                 rounds = [visits(browser, fleet) for _ in range(_ROUNDS)]
-        for name, own in zip(("first", "later"), zip(*rounds, strict=True), strict=True):
+        for name, own in zip(("first", "second"), zip(*rounds, strict=True), strict=True):
             print_row(
                 kind, name, *(f"{statistics.median(ms):.0f}" for ms in zip(*own, strict=True))
             )

@@ -11,6 +11,7 @@ from fastapi.concurrency import run_in_threadpool
 
 from api.dashboard import curves
 from api.dashboard.rendering import ROWS, Context, PageNumber, Paging, first_row, live
+from api.dashboard.sketch import sketch
 from api.dashboard.units import time_unit
 from api.inputs import TheService
 from tuner.base.errors import NotFoundError
@@ -86,6 +87,7 @@ class _View:
             "chosen": chosen,
             "stride": stride,
             "progress": found.dots and _progress_chart(row, chosen, found, roofline_ms, final_ms),
+            "sketch": found.dots and sketch(found, job.trials_done, roofline_ms),
             "predictions": predicted and _prediction_chart(row, predicted),
             "correlation": curves.rank_correlation(predicted),
             "outlook": curves.outlook(found, best_ms, done, len(tasks), roofline_ms),

@@ -96,6 +96,7 @@ def test_a_long_job_is_thinned_and_keeps_every_new_best(visitor, db, monkeypatch
     chart = json.loads(re.search("data-chart=\"progress\" data-series='(.*?)'", page.text)[1])
     assert chart["best"] == {"x": [1, 8, 34], "y": [2, 1.6, 1]}
     assert chart["dots"]["x"] == sorted([*range(1, 36, 4), 8, 34])
+    assert 'd="M0 500H28V500H228V661H971V1000H1000"' in page.text, "the sketch, on a log scale"
     assert (chart["unit"], chart["default"]) == ("ms", 2)
     for phrase in ("One trial in 4 is drawn", "Probably", "by 37.5%", "25 of 35 trials"):
         assert phrase in text_of(page)

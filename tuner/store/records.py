@@ -1,5 +1,6 @@
 """The best record for each task, target and thread count."""
 
+import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -59,11 +60,17 @@ def of_job_task(db: Database, task_id: int) -> Record | None:
 
 
 def page(db: Database, search: Search, limit: int, offset: int) -> tuple[list[Record], int]:
+    texts, total = page_as_json(db, search, limit, offset)
+    return [Record.model_validate(json.loads(text)) for text in texts], total
+
+
+def page_as_json(db: Database, search: Search, limit: int, offset: int) -> tuple[list[str], int]:
+    """As they are stored. Decoding and encoding them would take longer than finding them."""
     wanted = _conditions(search)
+    query = _ordered(wanted).with_only_columns(sa.cast(RecordRow.record, sa.Text))
     with db.reading() as session:
         total = session.scalar(sa.select(sa.func.count(RecordRow.op)).where(*wanted)) or 0
-        found = session.scalars(_ordered(wanted).limit(limit).offset(offset))
-        return [Record.model_validate(row.record) for row in found], total
+        return list(session.scalars(query.limit(limit).offset(offset))), total
 
 
 def in_batches(db: Database, search: Search) -> Iterator[list[Record]]:

@@ -68,7 +68,8 @@ function loadPlotly() {
     const script = Object.assign(document.createElement("script"), { src: document.body.dataset.plotly });
     script.onload = () => resolve(window.Plotly);
     script.onerror = () => reject((plotly = undefined));
-    document.head.append(script);
+    // Starting it blocks the page, which should be painted first.
+    requestAnimationFrame(() => setTimeout(() => document.head.append(script)));
   }));
 }
 

@@ -25,7 +25,9 @@ def main() -> None:
     x, y, out = torch.randn(256, 64) / 8, torch.randn(300, 64) / 8, torch.empty(256, 300)
     module.run({"x": x, "y": y}, out={"out": out})  # Through DLPack: nothing is copied.
 
-    torch.testing.assert_close(out, torch.exp(-0.5 * (x[:, None] - y).square().sum(-1)))
+    # In float64: PyTorch's first threaded float32 `exp` can be off by 1e-4 (pytorch#188792).
+    expected = torch.exp(-0.5 * (x[:, None] - y).double().square().sum(-1))
+    torch.testing.assert_close(out, expected.float())
     print(f"matches PyTorch; {job.default_ms:.3f} ms untuned, {job.best_ms:.3f} ms tuned")
 
 

@@ -67,10 +67,12 @@ def page(db: Database, search: Search, limit: int, offset: int) -> tuple[list[Re
 def page_as_json(db: Database, search: Search, limit: int, offset: int) -> tuple[list[str], int]:
     """As they are stored. Decoding and encoding them would take longer than finding them."""
     wanted = _conditions(search)
-    query = _ordered(wanted).with_only_columns(sa.cast(RecordRow.record, sa.Text))
+    # Cast outside the limit, or PostgreSQL unpacks every record that matches.
+    rows = _ordered(wanted).limit(limit).offset(offset).subquery()
+    query = sa.select(sa.cast(rows.c.record, sa.Text)).order_by(*(rows.c[c.key] for c in _ORDER))
     with db.reading() as session:
         total = session.scalar(sa.select(sa.func.count(RecordRow.op)).where(*wanted)) or 0
-        return list(session.scalars(query.limit(limit).offset(offset))), total
+        return list(session.scalars(query)), total
 
 
 def in_batches(db: Database, search: Search) -> Iterator[list[Record]]:

@@ -13,8 +13,9 @@ from kombu.exceptions import KombuError
 from kombu.transport import filesystem
 from redis import RedisError
 
+from tuner.base.cpus import Architecture
 from tuner.base.errors import InputError, UnavailableError
-from tuner.base.target import Architecture, parse_target
+from tuner.base.target import parse_target
 from tuner.store.turns import Kind, Turn
 
 TASK = "tuner.turn"

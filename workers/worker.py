@@ -15,9 +15,9 @@ from celery.exceptions import CPendingDeprecationWarning, SecurityWarning
 from celery.worker.consumer import Consumer
 from celery.worker.state import maybe_shutdown
 
+from tuner.base.cpus import ARCHITECTURES
 from tuner.base.errors import InputError, suggest
 from tuner.base.settings import Settings
-from tuner.base.target import ARCHITECTURES
 from tuner.codegen.toolchain import compiler_command
 from tuner.store.database import Database
 from workers.broker import SEARCH_QUEUE, TASK, Broker, broker_name, build_queue

@@ -8,7 +8,7 @@ import pytest
 import tuner
 from tests.support.models import NETWORK_SHAPES, assert_module_matches, network
 from tests.support.processes import run_tuner
-from tuner.base.target import Architecture
+from tuner.base.cpus import Architecture
 from tuner.base.trial import TrialStatus
 from tuner.driver import batches, model_rounds, trial_timing
 from tuner.driver.engine import Engine

@@ -10,7 +10,7 @@ import pytest
 from tests.support.kernels import input_infos, run_library, run_program
 from tests.support.operators import assert_close, convolve, random_inputs
 from tests.support.schedules import RUNNABLE
-from tuner.base.target import ARCHITECTURES
+from tuner.base.cpus import ARCHITECTURES
 from tuner.ir import loops
 from tuner.ir.loops import Allocate, Assign, Block
 from tuner.ir.value import Holds, Local, Pack, VectorLoad, walk

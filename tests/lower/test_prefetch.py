@@ -1,4 +1,4 @@
-from tuner.base.target import ARCHITECTURES
+from tuner.base.cpus import ARCHITECTURES
 from tuner.ir import loops
 from tuner.lower.pipeline import lower
 from tuner.ops.workload import operator_task

@@ -13,7 +13,7 @@ import pytest
 from tests.support.kernels import input_infos, run_library, run_program
 from tests.support.operators import assert_close, random_inputs, random_operator
 from tests.support.schedules import RUNNABLE, random_schedule
-from tuner.base.target import ARCHITECTURES
+from tuner.base.cpus import ARCHITECTURES
 from tuner.ops.workload import operator_task
 from tuner.schedule.trace import replay
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.support.processes import ROOT
-from tuner.base.target import ARCHITECTURES
+from tuner.base.cpus import ARCHITECTURES
 from tuner.ir import loops
 from tuner.ir.loops import Assign, For, If, Scope, Store, Transpose
 from tuner.ir.value import Call, Op, Pack, VectorLoad, lanes_of

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from tests.support.schedules import random_schedule
-from tuner.base.target import ARCHITECTURES
+from tuner.base.cpus import ARCHITECTURES
 from tuner.ir.value import loads
 from tuner.ops.subscripts import evaluate_index
 from tuner.ops.workload import operator_task

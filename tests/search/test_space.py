@@ -4,7 +4,7 @@ import random
 import pytest
 
 from tests.support.processes import ROOT
-from tuner.base.target import ARCHITECTURES
+from tuner.base.cpus import ARCHITECTURES
 from tuner.ir.value import walk
 from tuner.ops.workload import operator_task
 from tuner.search.space import Space

@@ -2,8 +2,8 @@
 
 from contextlib import suppress
 
+from tuner.base.cpus import ARCHITECTURES
 from tuner.base.errors import ScheduleError
-from tuner.base.target import ARCHITECTURES
 from tuner.schedule import loop_steps, program_steps
 from tuner.schedule.operands import operands
 from tuner.schedule.trace import Trace

@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 
 from tuner.base import host
+from tuner.base.cpus import ARCHITECTURES, Architecture
 from tuner.base.errors import InputError, TunerError
 from tuner.base.settings import Settings
-from tuner.base.target import ARCHITECTURES, Architecture, host_target
+from tuner.base.target import host_target
 from tuner.base.version import VERSION
 from tuner.codegen.toolchain import compiler_command
 from tuner.driver.client import Client

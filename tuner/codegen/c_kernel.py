@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from tuner.base.target import Architecture
-from tuner.codegen.c_helpers import CType, Helpers
-from tuner.codegen.c_printer import indented, print_statement
+from tuner.base.cpus import Architecture
+from tuner.codegen.c_helpers import CType
+from tuner.codegen.c_printer import indented
+from tuner.codegen.cpu_printer import CpuPrinter
 from tuner.codegen.memory_plan import end_to_end
 from tuner.ir import loops
 from tuner.ir.loops import Allocate, Buffer, For, Kernel, Parallel, Scope, Stage
@@ -49,7 +50,7 @@ def join_kernels(kernels: Sequence[KernelSource], with_prepare: bool = True) -> 
 
 
 def print_kernel(kernel: Kernel, arch: Architecture, symbol: str) -> KernelSource:
-    helpers = Helpers(arch)
+    printer = CpuPrinter(arch)
     once = [stage for stage in kernel.stages if stage.writes.scope == Scope.PREPARED]
     each_run = [stage for stage in kernel.stages if stage.writes.scope != Scope.PREPARED]
     tensors = (*kernel.inputs, *kernel.outputs, *(stage.writes for stage in once))
@@ -64,7 +65,7 @@ def print_kernel(kernel: Kernel, arch: Architecture, symbol: str) -> KernelSourc
         addresses |= {buffer: f"(void *)(team.own + {at})" for buffer, at in own.items()}
 
     def functions(part: str, stages: list[Stage]) -> str:
-        bodies = [_stage_function(symbol, stage, helpers) for stage in stages]
+        bodies = [_stage_function(symbol, stage, printer) for stage in stages]
         bodies.append(_caller(symbol, part, stages, addresses, counters))
         return "\n\n".join(map("\n".join, bodies))
 
@@ -72,7 +73,7 @@ def print_kernel(kernel: Kernel, arch: Architecture, symbol: str) -> KernelSourc
     read = {buffer for stage in each_run for buffer in stage.reads}
     return KernelSource(
         symbol=symbol,
-        helpers=helpers.definitions(),
+        helpers=printer.helpers.definitions(),
         prepare=prepare,
         run=run,
         prepared={stage.statement: stage.writes.bytes for stage in once},
@@ -106,7 +107,7 @@ def _thread_buffers(stage: Stage) -> list[Buffer]:
     return list(dict.fromkeys(buffer for buffer in allocated if buffer.scope == Scope.THREAD))
 
 
-def _stage_function(symbol: str, stage: Stage, helpers: Helpers) -> Iterator[str]:
+def _stage_function(symbol: str, stage: Stage, printer: CpuPrinter) -> Iterator[str]:
     parameters = ", ".join(
         f"{'const ' * (buffer in stage.reads)}{CType(buffer.dtype).stored} *restrict {buffer.name}"
         for buffer in stage_parameters(stage)
@@ -115,7 +116,7 @@ def _stage_function(symbol: str, stage: Stage, helpers: Helpers) -> Iterator[str
     yield "__attribute__((noinline))"
     yield f"static void {stage_name(symbol, stage)}(tt_team tt_me, int64_t tt_counter,"
     yield f"    {parameters}) {{"
-    yield from indented(print_statement(stage.body, helpers))
+    yield from indented(printer.statement(stage.body))
     yield "}"
 
 

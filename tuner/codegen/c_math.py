@@ -1,6 +1,7 @@
 """The C bodies of mathematical functions. `docs/compiler.md` states their errors.
 
 In a body, `$T` is the value's type, `$S` one lane's type and `$I` a comparison's result.
+`${M}exp$F` is the C library's `exp` for the type.
 """
 
 GENERIC = {
@@ -22,17 +23,17 @@ GENERIC = {
 
 SCALAR = {
     **{
-        name: f"return __builtin_{name}$F(a);"
+        name: f"return ${{M}}{name}$F(a);"
         for name in ("sqrt", "floor", "ceil", "exp", "log", "sin", "cos", "tanh", "erf")
     },
-    "abs": "return __builtin_fabs$F(a);",
-    "pow": "return __builtin_pow$F(a, b);",
+    "abs": "return ${M}fabs$F(a);",
+    "pow": "return ${M}pow$F(a, b);",
     "floor_div": """
         /* Through the exact remainder: a / b may round up to a whole number. */
-        $T rest = __builtin_fmod$F(a, b), whole = __builtin_round$F((a - rest) / b);
+        $T rest = ${M}fmod$F(a, b), whole = ${M}round$F((a - rest) / b);
         return b == 0 ? a / b : whole - (rest != 0 && (rest < 0) != (b < 0));""",
     "mod": """
-        $T rest = __builtin_fmod$F(a, b);
+        $T rest = ${M}fmod$F(a, b);
         return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;""",
 }
 

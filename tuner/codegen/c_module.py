@@ -7,11 +7,11 @@ from importlib import resources
 from string import Template
 
 from tuner.base.abi import ABI_VERSION, ALIGNMENT, MAX_THREADS, Status, TensorInfo, weights_header
+from tuner.base.cpus import Architecture
 from tuner.base.errors import InputError
-from tuner.base.target import Architecture
-from tuner.codegen.c_helpers import PRELUDE
 from tuner.codegen.c_kernel import join_kernels
 from tuner.codegen.c_printer import indented
+from tuner.codegen.cpu_helpers import PRELUDE
 from tuner.codegen.memory_plan import aligned
 from tuner.codegen.module_plan import ModulePlan, Place, Scratch
 from tuner.ops.task_graph import Role, Slot

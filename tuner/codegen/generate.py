@@ -1,6 +1,6 @@
 """From a task and a schedule to source."""
 
-from tuner.base.target import Architecture
+from tuner.base.cpus import Architecture
 from tuner.codegen.c_kernel import KernelSource, print_kernel
 from tuner.codegen.module_plan import ModulePlan, plan_module
 from tuner.ir.names import fresh_name

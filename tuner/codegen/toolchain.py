@@ -11,8 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from tuner.base import host
+from tuner.base.cpus import Architecture
 from tuner.base.errors import BuildError, InputError
-from tuner.base.target import Architecture
 
 CODE_FLAGS = (
     *("-std=gnu11", "-O2", "-fopenmp", "-Wno-psabi"),
@@ -101,3 +101,7 @@ def _run(command: list[str]) -> tuple[int, str]:
                 with suppress(ProcessLookupError):
                     os.killpg(process.pid, signal.SIGKILL)
     return process.returncode, output
+
+
+def check_toolchain(arch: Architecture) -> None:
+    compiler_command(arch)

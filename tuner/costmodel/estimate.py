@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tuner.base.target import Architecture
+from tuner.base.cpus import Architecture
 from tuner.costmodel.outline import Outline
 
 _CYCLES_PER_MS = 3e6

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from tuner.base.target import Architecture
+from tuner.base.cpus import Architecture
 from tuner.costmodel.estimate import cycles, estimate_ms
 from tuner.costmodel.outline import Outline
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from pydantic import BaseModel, ConfigDict
 
 import tuner
+from tuner.base.cpus import Architecture
 from tuner.base.process_pool import map_in_processes
-from tuner.base.target import Architecture
 from tuner.base.trial import Decisions, Steps
 from tuner.codegen.c_kernel import KernelSource, join_kernels
 from tuner.codegen.c_module import print_module

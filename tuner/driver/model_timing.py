@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tuner.base.target import Architecture
+from tuner.base.cpus import Architecture
 from tuner.codegen.module_plan import unpacked_fingerprint
 from tuner.driver.kernel_builds import BuiltKernel, link
 from tuner.driver.resources import Resources

@@ -5,9 +5,10 @@ from contextlib import suppress
 from pathlib import Path
 from string import Template
 
+from tuner.base.cpus import KIB, Architecture
 from tuner.base.dtypes import DType
 from tuner.base.errors import TunerError
-from tuner.base.target import KIB, Architecture, parse_target
+from tuner.base.target import parse_target
 from tuner.codegen.toolchain import build_library
 from tuner.driver.resources import Resources
 from tuner.driver.workbench import Workbench

@@ -2,10 +2,10 @@
 
 from tuner.base import host
 from tuner.base.errors import InputError
-from tuner.base.target import measurable_target, parse_target
+from tuner.base.target import asked_target, measurable_target
 from tuner.base.trial import Decisions, Steps
 from tuner.base.version import VERSION
-from tuner.codegen.toolchain import compiler_command
+from tuner.codegen.toolchain import check_toolchain
 from tuner.driver.request import JobRequest, is_model
 from tuner.ops.task import Task, digest
 from tuner.ops.task_graph import TaskGraph, encode_graph
@@ -70,14 +70,13 @@ def _on_this_machine(request: JobRequest) -> tuple[str, int]:
         if getattr(request, field):
             raise InputError(f"{field}: it applies to a service's devices; give --server too")
     target = measurable_target(request.target or "cpu")
-    compiler_command(target.arch)
-    return target.name, request.threads or host.usable_cores()
+    check_toolchain(target.arch)
+    return target.name, target.threads(request.threads, host.usable_cores())
 
 
 def _as_asked(request: JobRequest) -> tuple[str, int]:
     """The job's device fills in the rest."""
-    is_open = (request.target or "cpu") == "cpu"
-    return "cpu" if is_open else parse_target(request.target or "").name, request.threads or 0
+    return asked_target(request.target or "cpu"), request.threads or 0
 
 
 def job_tasks(db: Database, job: JobRow) -> dict[str, Task]:

@@ -7,8 +7,8 @@ from dataclasses import replace
 from functools import cached_property, lru_cache, partial
 
 from tuner.base import host
+from tuner.base.cpus import Architecture
 from tuner.base.errors import BuildError, CompilerBugError, ScheduleError
-from tuner.base.target import Architecture
 from tuner.base.trial import Steps, TrialStatus
 from tuner.codegen.c_kernel import join_kernels
 from tuner.codegen.c_module import print_module

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection
 
-from tuner.base.target import LINE_BYTES
+from tuner.base.cpus import LINE_BYTES
 from tuner.ir import loops
 from tuner.ir.index import ceil_div, variable
 from tuner.ir.loops import NOTHING, Allocate, Block, For, Prefetch, Scope, Stmt, Store, Vectorize

@@ -9,7 +9,7 @@ import math
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from tuner.base.target import LINE_BYTES
+from tuner.base.cpus import LINE_BYTES
 from tuner.ir import loops
 from tuner.ir.index import ZERO, Index, ceil_div, flatten, variable
 from tuner.ir.loops import For, Prefetch, Stmt, Store, Vectorize

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 from statistics import fmean
 
-from tuner.base.target import Architecture
+from tuner.base.cpus import Architecture
 from tuner.costmodel.outline import Outline, operation_slots
 from tuner.ir.index import ceil_div
 from tuner.ir.value import Call, Const, Op, Value, loads, rewrite

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
-from tuner.base.target import Architecture
+from tuner.base.cpus import Architecture
 from tuner.base.trial import Decision, Decisions
 from tuner.costmodel.features import features
 from tuner.costmodel.outline import Outline

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 
-from tuner.base.target import LINE_BYTES
+from tuner.base.cpus import LINE_BYTES
 from tuner.costmodel.outline import Outline, operation_slots
 from tuner.ir.index import ceil_div
 from tuner.ir.value import Call, Const, Op, Value, rewrite

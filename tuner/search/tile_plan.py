@@ -13,7 +13,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 
-from tuner.base.target import Architecture
+from tuner.base.cpus import Architecture
 from tuner.ir.index import ceil_div
 from tuner.ops.program import Axis, Program
 from tuner.search.access import Access, accesses

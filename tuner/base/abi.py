@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
 
-from tuner.base.dtypes import DType
+from tuner.base.dtypes import DType, teach_numpy
 
 ABI_VERSION = 1
 WEIGHTS_FORMAT = 1
@@ -42,6 +42,9 @@ class TensorInfo:
     name: str
     shape: tuple[int, ...]
     dtype: str
+
+    def __post_init__(self) -> None:
+        teach_numpy(self.dtype)
 
     @property
     def bytes(self) -> int:

@@ -24,8 +24,8 @@ class Architecture:
     l2_bytes: int = 512 * KIB
 
     def lanes(self, dtype: DType) -> int:
-        """A condition in a vector takes as much room as a float32."""
-        return self.vector_bytes // max(dtype.size, DType.FLOAT32.size)
+        """A condition or a narrow type in a vector takes as much room as a float32."""
+        return self.vector_bytes // max(dtype.wide.size, DType.FLOAT32.size)
 
     def missing_features(self) -> list[str]:
         """What this machine lacks to run code built for the architecture."""

@@ -1,5 +1,6 @@
 """Element types."""
 
+import importlib
 import math
 from enum import StrEnum
 
@@ -8,8 +9,16 @@ class DType(StrEnum):
     """Named as NumPy names them."""
 
     BOOL = "bool"
+    INT8 = "int8"
+    INT16 = "int16"
     INT32 = "int32"
     INT64 = "int64"
+    UINT8 = "uint8"
+    UINT16 = "uint16"
+    UINT32 = "uint32"
+    UINT64 = "uint64"
+    FLOAT16 = "float16"
+    BFLOAT16 = "bfloat16"
     FLOAT32 = "float32"
     FLOAT64 = "float64"
 
@@ -19,18 +28,46 @@ class DType(StrEnum):
 
     @property
     def is_float(self) -> bool:
-        return self in (DType.FLOAT32, DType.FLOAT64)
+        return self in _FLOATS
 
     @property
     def is_integer(self) -> bool:
-        return self in (DType.INT32, DType.INT64)
+        return self in _INTEGERS
+
+    @property
+    def is_unsigned(self) -> bool:
+        return self.startswith("uint")
+
+    @property
+    def wide(self) -> "DType":
+        """The type that its values are computed in, which holds each of them exactly."""
+        return _WIDE.get(self, self)
+
+    @property
+    def is_narrow(self) -> bool:
+        """Whether it is for storage alone: a load widens it, and a store narrows to it."""
+        return self in _WIDE
 
     @property
     def extremes(self) -> tuple[float, float]:
         """The least and the greatest value."""
         if self.is_integer:
-            return -(1 << 8 * self.size - 1), (1 << 8 * self.size - 1) - 1
+            least = 0 if self.is_unsigned else -(1 << 8 * self.size - 1)
+            return least, least + (1 << 8 * self.size) - 1
         return (-math.inf, math.inf) if self.is_float else (0, 1)
 
 
-_SIZES = {DType.BOOL: 1, DType.INT32: 4, DType.INT64: 8, DType.FLOAT32: 4, DType.FLOAT64: 8}
+_SIZES = {dtype: int(dtype.lstrip("bfloatuin") or 8) // 8 for dtype in DType}
+_FLOATS = frozenset(dtype for dtype in DType if "float" in dtype)
+_INTEGERS = frozenset(dtype for dtype in DType if "int" in dtype)
+_WIDE = {
+    **dict.fromkeys((DType.FLOAT16, DType.BFLOAT16), DType.FLOAT32),
+    **dict.fromkeys((DType.INT8, DType.INT16, DType.UINT8, DType.UINT16), DType.INT32),
+    DType.UINT32: DType.INT64,
+}
+
+
+def teach_numpy(dtype: str) -> None:
+    """NumPy knows the name `bfloat16` only once `ml_dtypes` is imported."""
+    if dtype == DType.BFLOAT16:
+        importlib.import_module("ml_dtypes")

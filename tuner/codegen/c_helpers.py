@@ -9,13 +9,18 @@ from dataclasses import dataclass
 from string import Template
 
 from tuner.base.dtypes import DType
-from tuner.codegen import c_math
+from tuner.codegen import c_math, c_narrow
 
-_SHORT_NAMES = {DType.FLOAT32: "f32", DType.FLOAT64: "f64", DType.INT32: "i32", DType.INT64: "i64"}
+_SHORT_NAMES = {
+    dtype: dtype.replace("float", "f").replace("uint", "u").replace("int", "i") for dtype in DType
+}
+_UNSIGNED = {"abs": "return a;", "div": "return b ? a / b : 0;", "mod": "return b ? a % b : 0;"}
 
 
 @dataclass(frozen=True)
 class CType:
+    """Outside memory, a value of a narrow type is held in its wide one."""
+
     dtype: DType
     lanes: int = 1
 
@@ -23,21 +28,34 @@ class CType:
     def name(self) -> str:
         if self.dtype == DType.BOOL:
             return f"i32x{self.lanes}" if self.lanes > 1 else "int"
+        return self.wide.suffix
+
+    @property
+    def suffix(self) -> str:
+        """Ends the names of its functions."""
+        if self.dtype == DType.BOOL:
+            return self.name
         return _SHORT_NAMES[self.dtype] + (f"x{self.lanes}" if self.lanes > 1 else "")
+
+    @property
+    def wide(self) -> "CType":
+        return CType(self.dtype.wide, self.lanes)
 
     @property
     def stored(self) -> str:
         """The type of an element in memory."""
+        if self.dtype.is_narrow:
+            return "uint16_t" if self.dtype.is_float else f"{self.dtype}_t"
         return "uint8_t" if self.dtype == DType.BOOL else _SHORT_NAMES[self.dtype]
 
     @property
     def mask(self) -> str:
         """The type of a comparison between two such values."""
-        return f"i{8 * self.dtype.size}x{self.lanes}" if self.lanes > 1 else "int"
+        return f"i{8 * self.dtype.wide.size}x{self.lanes}" if self.lanes > 1 else "int"
 
     @property
     def bytes(self) -> int:
-        return self.dtype.size * self.lanes
+        return self.dtype.wide.size * self.lanes
 
 
 class Helpers:
@@ -54,18 +72,20 @@ class Helpers:
         return ctype.name
 
     def function(self, kind: str, ctype: CType) -> str:
-        name = f"tt_{kind}_{self.type(ctype)}"
+        self.type(ctype)
+        name = f"tt_{kind}_{ctype.suffix}"
         if name not in self._definitions:
             result, parameters, body = self._template(kind, ctype)
             scalar = CType(ctype.dtype)
-            for needed, suffix in re.findall(r"tt_(\w+)_\$([TS])", body):
-                self.function(needed, ctype if suffix == "T" else scalar)
+            named = {"T": ctype.wide, "S": scalar.wide, "V": ctype, "E": scalar}
+            for needed, letter in re.findall(r"tt_(\w+)_\$([TSVE])", body):
+                self.function(needed, named[letter])
             lines = textwrap.indent(textwrap.dedent(body).strip("\n"), "  ")
             text = Template(f"TT_INLINE {result} {name}({parameters}) {{\n{lines}\n}}")
             suffix = self._float32_suffix if ctype.dtype == DType.FLOAT32 else ""
             self._definitions[name] = text.substitute(
-                T=ctype.name,
-                S=scalar.name,
+                {letter: named_type.suffix for letter, named_type in named.items()},
+                P=ctype.stored,
                 I=ctype.mask,
                 N=ctype.lanes,
                 M=self._libm_prefix,
@@ -74,8 +94,18 @@ class Helpers:
         return name
 
     def _template(self, kind: str, ctype: CType) -> tuple[str, str, str]:
-        """A function's result type, parameters and body."""
+        """A function's result type, parameters and body.
+
+        For a narrow type, `$T` and `$S` are the wide ones, `$V` and `$E` end the names of its own
+        functions on vectors and on scalars, and `$P` is what a pointer to it points to.
+        """
         match kind:
+            case "widen":
+                return "$T", "$P a", c_narrow.WIDEN.get(ctype.dtype, "return a;")
+            case "narrow":
+                return "$P", "$T a", c_narrow.NARROW.get(ctype.dtype, "return ($P)a;")
+            case "rounded":
+                return "$T", "$T a", "return tt_widen_$E(tt_narrow_$E(a));"
             case "splat":
                 return "$T", "$S a", "return a;"
             case "blend":
@@ -83,6 +113,8 @@ class Helpers:
         return "$T", "$T a, $T b" if kind in c_math.BINARY else "$T a", self._math(kind, ctype)
 
     def _math(self, kind: str, ctype: CType) -> str:
+        if ctype.dtype.is_unsigned and kind in _UNSIGNED:
+            return _UNSIGNED[kind]
         if ctype.dtype.is_integer and kind in c_math.INTEGER:
             return c_math.INTEGER[kind]
         return c_math.GENERIC.get(kind) or c_math.SCALAR[kind]

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from tuner.base.dtypes import DType
 from tuner.base.errors import CompilerBugError
@@ -18,6 +19,8 @@ _INFIX = {
     **{Op.AND: "&&", Op.OR: "||"},
 }
 _PREFIX = {Op.NOT: "!", Op.NEG: "-"}
+_CHOOSING = (Op.SELECT, Op.MAX, Op.MIN)
+"""Their result is one of their operands, so it needs no rounding."""
 
 
 def indented(lines: Iterable[str]) -> Iterator[str]:
@@ -81,7 +84,7 @@ class Printer:
             case ir.Assign(target, value):
                 yield f"{target.name} = {self.value(value)};"
             case ir.Store(tensor, offset, value):
-                yield f"{self.element(tensor, offset)} = {self.value(value)};"
+                yield f"{self.element(tensor, offset)} = {self.stored(value)};"
             case _:
                 raise CompilerBugError(f"this target has no {type(statement).__name__}")
 
@@ -97,20 +100,41 @@ class Printer:
     def value(self, value: Value) -> str:
         match value:
             case v.Const(number, dtype):
-                return _literal(number, dtype)
+                return _literal(number, dtype.wide)
             case v.Load(tensor, subscripts):
-                return _as_value(self.element(tensor, subscripts[0]), value.dtype)
+                return self._loaded(self.element(tensor, subscripts[0]), value.dtype)
             case v.Take():
-                return _as_value(self.taken(value), value.dtype)
+                return self._loaded(self.taken(value), value.dtype)
             case v.Holds(index):
                 return f"({self.index(index)} >= 0)"
+            case v.FromIndex(index, dtype) if dtype.is_narrow:
+                return self.value(v.cast(v.FromIndex(index, dtype.wide), dtype))
             case v.FromIndex(index):
                 return f"({self.helpers.type(type_of(value))})({self.index(index)})"
             case v.Local(name, element=row):
                 return name if row is None else f"{name}[{row}]"
+            case v.Call(op, dtype=dtype) if dtype.is_narrow:
+                wide = self.value(unrounded(value))
+                if op in _CHOOSING:
+                    return wide
+                return f"{self.helpers.function('rounded', type_of(value))}({wide})"
             case v.Call():
                 return self.call(value, [self.value(arg) for arg in value.args])
         raise CompilerBugError(f"this target has no {type(value).__name__}")
+
+    def stored(self, value: Value) -> str:
+        """A scalar as memory holds it."""
+        if not value.dtype.is_narrow:
+            return self.value(value)
+        if isinstance(value, v.Load):
+            return self.element(value.tensor, value.subscripts[0])
+        return f"{self.helpers.function('narrow', type_of(value))}({self.value(unrounded(value))})"
+
+    def _loaded(self, element: str, dtype: DType) -> str:
+        if dtype.is_narrow:
+            return f"{self.helpers.function('widen', CType(dtype))}({element})"
+        # A caller's `true` may be any byte but zero.
+        return f"({element} != 0)" if dtype == DType.BOOL else element
 
     def taken(self, take: v.Take) -> str:
         """The element that it reads. `tt_me` is where a position out of range is reported."""
@@ -126,7 +150,8 @@ class Printer:
         if op in _PREFIX:
             return f"({_PREFIX[op]}{args[0]})"
         if op == Op.CAST:
-            return f"({ctype.name}){args[0]}"
+            is_same = type_of(value.args[0]).name == ctype.name
+            return args[0] if is_same else f"({ctype.name}){args[0]}"
         if op == Op.SELECT:
             return f"({args[0]} ? {args[1]} : {args[2]})"
         if op in (Op.MAX, Op.MIN) and _is_number(value.args[1]):
@@ -135,9 +160,9 @@ class Printer:
         return f"{self.helpers.function(op, ctype)}({', '.join(args)})"
 
 
-def _as_value(element: str, dtype: DType) -> str:
-    """A caller's `true` may be any byte but zero."""
-    return f"({element} != 0)" if dtype == DType.BOOL else element
+def unrounded(value: Value) -> Value:
+    """A narrow result before its last rounding, which a store makes anyway."""
+    return replace(value, dtype=value.dtype.wide) if isinstance(value, v.Call) else value
 
 
 def _is_number(value: Value) -> bool:
@@ -149,6 +174,8 @@ def _is_number(value: Value) -> bool:
 def _literal(number: float, dtype: DType) -> str:
     if dtype == DType.BOOL:
         return str(int(number))
+    if dtype.is_unsigned:
+        return f"(u64){int(number)}u"
     if dtype.is_integer:
         # C has no literal for the least integer.
         return f"({int(number) + 1} - 1)" if number < 0 else str(int(number))

@@ -11,7 +11,8 @@ import numpy as np
 from tuner.base.dtypes import DType
 from tuner.base.errors import InputError
 from tuner.ir.index import ZERO, Index
-from tuner.ir.value import COMPARISONS, Const, Holds, Load, Op, Take, Value, all_of, call, cast
+from tuner.ir.value import COMPARISONS, Call, Const, Holds, Load, Op, Take, Value, all_of, call
+from tuner.ops.narrow import converted, widened
 
 Point = tuple[Index, ...]
 Item = TypeVar("Item")
@@ -61,7 +62,7 @@ class Term:
 
     def to(self, dtype: DType) -> Term:
         if (self.value.dtype == DType.BOOL) == (dtype == DType.BOOL):
-            return Term(cast(self.value, dtype))
+            return Term(converted(self.value, dtype))
         if dtype == DType.BOOL:
             return apply(Op.NE, self, 0)
         return where(self, number(1, dtype), 0)
@@ -94,8 +95,8 @@ class Tensor:
         if not position.value.dtype.is_integer:
             raise InputError(f"indices must be integers, not {position.value.dtype}")
         subscripts = with_item(point, dimension, ZERO)
-        extent = self.shape[dimension]
-        return Term(Take(self.name, subscripts, dimension, extent, (position.value,), self.dtype))
+        extent, at = self.shape[dimension], widened(position.value)
+        return Term(Take(self.name, subscripts, dimension, extent, (at,), self.dtype))
 
     def axis(self, axis: int) -> int:
         return axis_within(axis, self.rank)
@@ -128,7 +129,8 @@ def number(value: float, dtype: DType) -> Term:
 
 
 def apply(op: Op, *operands: Term | float) -> Term:
-    args = _of_one_type(operands)
+    """Operands of a narrow type give a result of its wide one."""
+    args = _of_one_type([*map(_promoted, operands)])
     dtype = args[0].dtype
     if op in _LOGIC:
         allowed = dtype == DType.BOOL
@@ -143,7 +145,11 @@ def where(condition: Term, then: Term | float, otherwise: Term | float) -> Term:
     """Reads only the side that it takes."""
     if condition.value.dtype != DType.BOOL:
         raise InputError(f"a condition must be bool, not {condition.value.dtype}")
-    return Term(call(Op.SELECT, condition.value, *_of_one_type((then, otherwise))))
+    sides = _of_one_type([_promoted(then), _promoted(otherwise)])
+    chosen: Value = call(Op.SELECT, condition.value, *sides)
+    dtypes = {side.value.dtype for side in (then, otherwise) if isinstance(side, Term)}
+    narrow = converted(chosen, min(dtypes)) if len(dtypes) == 1 else chosen
+    return Term(narrow if isinstance(narrow, Call) and narrow.op == Op.SELECT else chosen)
 
 
 def log_one_plus(x: Term) -> Term:
@@ -154,6 +160,10 @@ def log_one_plus(x: Term) -> Term:
 
 def nonnegative(*indices: Index) -> Term:
     return Term(all_of([Holds(index) for index in indices]))
+
+
+def _promoted(operand: Term | float) -> Term | float:
+    return Term(widened(operand.value)) if isinstance(operand, Term) else operand
 
 
 def _of_one_type(operands: Sequence[Term | float]) -> list[Value]:

@@ -57,7 +57,7 @@ def _visit(statement: Stmt) -> Stmt:
     if not isinstance(statement, For) or not isinstance(statement.mark, Vectorize):
         return loops.map_children(statement, _visit)
     stores = (inner for inner in loops.walk(statement.body) if isinstance(inner, Store))
-    if _has_divergent_control(statement) or not all(s.value.dtype.is_float for s in stores):
+    if _has_divergent_control(statement) or not all(_fits(s.value) for s in stores):
         return replace(statement, mark=None)
     return _vectorize(statement, statement.mark)
 
@@ -212,10 +212,14 @@ def _conjuncts(condition: Value) -> list[Value]:
 
 def _has_vector_form(value: Value) -> bool:
     if not isinstance(value, Call):
-        return value.dtype.is_float
+        return _fits(value)
     return value.op in (Op.AND, Op.OR, Op.NOT) or (
-        value.args[-1].dtype.is_float and not value.dtype.is_integer
+        _fits(value.args[-1]) and not (value.dtype.is_integer or value.dtype.is_narrow)
     )
+
+
+def _fits(value: Value) -> bool:
+    return value.dtype.is_float and not value.dtype.is_narrow
 
 
 def _vectors(scalars: list[Value], vector: _Vector) -> tuple[Value, ...]:

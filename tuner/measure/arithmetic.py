@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import ml_dtypes
 import numpy as np
 
 from tuner.base.dtypes import DType
@@ -18,8 +19,22 @@ class Bounded(NamedTuple):
 
 EXACT = np.zeros(())
 _UNROUNDED = frozenset({Op.NEG, Op.ABS, Op.MIN, Op.MAX, Op.FLOOR, Op.CEIL})
-_ROUNDED_ONCE = frozenset({Op.ADD, Op.SUB, Op.MUL, Op.DIV, Op.SQRT, Op.CAST})
+_ROUNDED_ONCE = frozenset({Op.ADD, Op.SUB, Op.MUL, Op.DIV, Op.SQRT})
 _FUNCTION_ULPS = 4
+_LARGEST_EXACT = 2.0**52
+
+
+def converted(arg: Bounded, source: DType, dtype: DType) -> Bounded:
+    """A cast. An integer wraps around, but a float beyond an integer type may become anything."""
+    if dtype == source.wide:
+        return arg
+    result = np.trunc(arg.value) if dtype.is_integer else arg.value
+    error = _inherited_error(Op.CAST, dtype, result, [arg])
+    if dtype.is_integer and source.is_float:
+        least, greatest = dtype.extremes
+        error = np.where((result >= least) & (result <= greatest), error, np.inf)
+    # The tolerance is twice the bound, and rounding to the nearest is off by half a unit.
+    return rounded(result, error, np.abs(result) / (2 if dtype.is_narrow else 1), dtype)
 
 
 def apply(op: Op, dtype: DType, args: list[Bounded]) -> Bounded:
@@ -42,15 +57,28 @@ def apply(op: Op, dtype: DType, args: list[Bounded]) -> Bounded:
 def rounded(value: Array, error: Array, units: Array, dtype: DType) -> Bounded:
     """Adds the rounding of `units` in the given type, and overflows as it does."""
     if dtype.is_integer:
-        # Float64 cannot follow an integer that is very large or has wrapped around.
-        is_exact = np.abs(value) <= min(dtype.extremes[1], 2.0**52)
-        return Bounded(np.where(is_exact, value, 0), np.where(is_exact, error, np.inf))
-    limits = np.finfo(dtype.value)
-    error = error + (units * float(limits.eps) + float(limits.tiny))
-    if np.any(overflows := np.abs(value) > float(limits.max)):
-        value = np.where(overflows, value * np.inf, value)
-        error = np.where(overflows, 0, error)
+        return _wrapped(value, error, dtype)
+    limits = ml_dtypes.finfo(dtype.value)
+    least = limits.smallest_subnormal if dtype == DType.FLOAT16 else limits.tiny
+    error = error + (units * float(limits.eps) + float(least))
+    if np.any((excess := np.abs(value) - float(limits.max)) > -error):
+        is_open = np.abs(excess) < error
+        value = np.where((excess > 0) & ~is_open, value * np.inf, value)
+        error = np.where(is_open, np.inf, np.where(excess > 0, 0, error))
     return Bounded(value, error)
+
+
+def _wrapped(value: Array, error: Array, dtype: DType) -> Bounded:
+    """Float64 cannot follow an integer that is very large, nor a doubt across the wrap."""
+    least, greatest = dtype.extremes
+    is_exact = np.abs(value) <= _LARGEST_EXACT
+    is_inside = (value - error >= least) & (value + error <= greatest)
+    if not np.all(is_inside):
+        is_exact = is_exact & (is_inside | ((error == 0) & (dtype.size < 8)))
+        value = np.where(is_inside, value, (value - least) % (2.0 ** (8 * dtype.size)) + least)
+    if error is EXACT and np.all(is_exact):
+        return Bounded(value, EXACT)
+    return Bounded(np.where(is_exact, value, 0), np.where(is_exact, error, np.inf))
 
 
 def _is_undecided(op: Op, args: list[Bounded]) -> Array:

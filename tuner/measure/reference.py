@@ -13,7 +13,7 @@ import numpy as np
 
 from tuner.base.dtypes import DType
 from tuner.ir.value import Call, Const, FromIndex, Holds, Load, Op, Read, Take, Value, identity
-from tuner.measure.arithmetic import EXACT, Bounded, apply, rounded
+from tuner.measure.arithmetic import EXACT, Bounded, apply, converted, rounded
 from tuner.measure.problem import Expected, Launch, Problem
 from tuner.ops.functions import REDUCERS, Array
 from tuner.ops.program import Input, Program, Statement
@@ -158,6 +158,8 @@ class _Evaluator:
                 stride = math.prod(self._tensors[name].shape[dimension + 1 :])
                 taken = self._read(value, point, rows * stride).value
                 return Bounded(taken, np.where(doubt > 0, np.inf, 0))
+            case Call(Op.CAST, (arg,), dtype):
+                return converted(self._value(arg, point), arg.dtype, dtype)
             case Call(op, args, dtype):
                 return apply(op, dtype, [self._value(arg, point) for arg in args])
         raise TypeError(f"{type(value).__name__} is not part of a tensor expression")

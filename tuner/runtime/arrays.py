@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from tuner.base.abi import Status, TensorInfo
 from tuner.base.errors import InputError, suggest
+from tuner.runtime.dlpack import from_dlpack
 
 
 def check_names(role: str, given: object, known: Collection[str], required: bool) -> None:
@@ -46,7 +47,7 @@ def _view(value: Any, tensor: TensorInfo) -> NDArray[Any]:
         array = np.asarray(value)
     elif hasattr(value, "__dlpack__"):
         try:
-            array = np.from_dlpack(value)
+            array = from_dlpack(value)
         except (BufferError, RuntimeError, TypeError, ValueError) as error:
             raise InputError(f"{tensor.name} cannot be read through DLPack: {error}") from None
     else:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tuner.base.abi import TensorInfo
+from tuner.base.dtypes import DType
 from tuner.base.errors import InputError
 from tuner.base.files import reason, replacing
 from tuner.runtime.arrays import check_fit, check_names
@@ -34,9 +35,10 @@ def read_npz(
                     major, _ = np.lib.format.read_magic(file)
                     shape, _, dtype = _HEADER_READERS[major](file)
                     if name in tensors:
+                        dtype = _meant_type(dtype, tensors[name])
                         check_fit(shape, dtype, tensors[name])
                     file.seek(0)
-                    arrays[name] = np.lib.format.read_array(file, allow_pickle=False)
+                    arrays[name] = np.lib.format.read_array(file, allow_pickle=False).view(dtype)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     except OSError as error:
@@ -44,6 +46,12 @@ def read_npz(
     except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, RuntimeError, ValueError) as error:
         raise InputError(f"{path} is not an archive as numpy.savez writes: {error}") from None
     return arrays
+
+
+def _meant_type(stored: np.dtype[Any], tensor: TensorInfo) -> np.dtype[Any]:
+    """NumPy's format has no name for bfloat16, and saves it as pairs of bytes."""
+    is_bfloat16 = tensor.dtype == DType.BFLOAT16 and stored == np.dtype("V2")
+    return np.dtype(tensor.dtype) if is_bfloat16 else stored
 
 
 def write_npz(path: Path, arrays: Mapping[str, NDArray[Any]]) -> None:

@@ -16,8 +16,9 @@ from api.job_routes import submit
 from tuner.base.errors import InputError
 from tuner.base.fields import validate
 from tuner.base.words import parse_duration, parse_input_shapes, parse_value
+from tuner.catalogue.operator import Operator
+from tuner.catalogue.registry import OPERATORS
 from tuner.driver.request import JobRequest
-from tuner.ops.catalogue import OPERATORS, Operator
 
 router = APIRouter()
 

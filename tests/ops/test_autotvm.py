@@ -6,7 +6,7 @@ import pytest
 import tuner
 from tests.support.models import assert_matches, model, onnx_runtime, random_feeds
 from tests.support.records import MATMUL
-from tuner.ops.autotvm import convert_log
+from tuner.catalogue.autotvm import convert_log
 
 
 def line(name, *arguments, version=0.2, dtype="float32"):

@@ -4,8 +4,8 @@ import pytest
 
 from tests.support.processes import ROOT
 from tuner import InputError
+from tuner.catalogue.workload import operator_task, workload_operators
 from tuner.ops.task import decode_program
-from tuner.ops.workload import operator_task, workload_tasks
 
 MATMUL = {"op": "matmul", "m": 4, "k": 5, "n": 6}
 CONV = {"op": "conv2d", "n": 1, "c": 4, "h": 5, "w": 5, "k": 4, "kernel": 3}
@@ -76,7 +76,7 @@ def test_a_key_ignores_names_but_not_sizes_or_constants():
 
 
 def test_suite_tasks_survive_their_stored_form():
-    tasks = workload_tasks(json.loads((ROOT / "benchmarks/suite.json").read_text()))
+    tasks = workload_operators(json.loads((ROOT / "benchmarks/suite.json").read_text()))
     assert len(tasks) == 12
     for task in tasks.values():
         assert decode_program(json.loads(json.dumps(task.canonical))) == task.program

@@ -13,7 +13,6 @@ from tuner.base.target import parse_target
 from tuner.driver import batches
 from tuner.driver.final_round import build_entrants, conclude, run_final_round
 from tuner.driver.model_rounds import ModelRounds, default_failure
-from tuner.driver.request import is_model
 from tuner.driver.resources import Resources
 from tuner.driver.submission import job_tasks
 from tuner.driver.trial_timing import run_limit_s, time_trials
@@ -155,7 +154,7 @@ class Engine:
 
 
 def _needs_survey(job: JobRow) -> bool:
-    return is_model(job.workload) and job.survey_s is None
+    return job.survey_s is None
 
 
 def _has_default(task: JobTaskRow) -> bool:

@@ -1,15 +1,18 @@
 """Turns a request into a job, and a job into its log."""
 
+from collections.abc import Mapping
+
 from tuner.base import host
 from tuner.base.errors import InputError
 from tuner.base.target import asked_target, measurable_target
 from tuner.base.trial import Decisions, Steps
 from tuner.base.version import VERSION
+from tuner.catalogue.tasks import OperatorTasks
+from tuner.catalogue.workload import workload_operators
 from tuner.codegen.toolchain import check_toolchain
 from tuner.driver.request import JobRequest, is_model
 from tuner.ops.task import Task, digest
 from tuner.ops.task_graph import TaskGraph, encode_graph
-from tuner.ops.workload import workload_tasks
 from tuner.search.verdict import Samples
 from tuner.store import jobs, records, trials
 from tuner.store.database import Database
@@ -28,15 +31,19 @@ def new_job(
 ) -> JobRow:
     """Checks all that can be checked before work starts. Equal tasks are tuned once.
 
-    `graph` is the workload's, if that is a model.
+    `graph` is the workload's, if that is a model. A lone operator of several tasks is tuned as a
+    model is.
     """
     if graph:
         tasks = [(call.task.label, call.task) for call in graph.calls]
         name = f"model {request.workload['model']:.12}"
     else:
-        tasks = list(workload_tasks(request.workload).items())
-        more = f" and {len(tasks) - _NAMES_SHOWN} more" if len(tasks) > _NAMES_SHOWN else ""
-        name = ", ".join(name for name, _ in tasks[:_NAMES_SHOWN]) + more
+        operators = workload_operators(request.workload)
+        tasks, names = _named_tasks(operators), list(operators)
+        more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
+        name = ", ".join(names[:_NAMES_SHOWN]) + more
+        if len(operators) == 1 and len(tasks) > 1:
+            graph = operators[names[0]].as_tuned
     target, threads = _on_this_machine(request) if is_local else _as_asked(request)
     rows: dict[str, JobTaskRow] = {}
     for label, task in tasks:
@@ -57,12 +64,23 @@ def new_job(
         name=request.name or name,
         workload=request.workload,
         graph=encoded,
+        survey_s=None if graph else 0,
         fingerprint=digest([encoded or {label: task.key for label, task in tasks}, settings]),
         idempotency_key=idempotency_key,
         is_local=is_local,
         tasks=list(rows.values()),
         **settings,
     )
+
+
+def _named_tasks(operators: Mapping[str, OperatorTasks]) -> list[tuple[str, Task]]:
+    named = []
+    for name, operator in operators.items():
+        calls = operator.as_tuned.calls
+        for task in (call.task for call in calls):
+            part = task.label if name == operator.label else f"{name}: {task.label}"
+            named.append((name if len(calls) == 1 else part, task))
+    return named
 
 
 def _on_this_machine(request: JobRequest) -> tuple[str, int]:
@@ -83,7 +101,7 @@ def job_tasks(db: Database, job: JobRow) -> dict[str, Task]:
     """By their keys."""
     if is_model(job.workload):
         return {key: call.task for key, call in jobs.graph(db, job.id).distinct.items()}
-    return {task.key: task for task in reversed(workload_tasks(job.workload).values())}
+    return {task.key: task for _, task in reversed(_named_tasks(workload_operators(job.workload)))}
 
 
 def make_record(

@@ -5,17 +5,17 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Union
 
 from tuner.base.errors import InputError
 from tuner.base.files import PathLike, decode_text, parse_json, read_bytes, read_start
+from tuner.catalogue.autotvm import convert_log, is_autotvm_log
+from tuner.catalogue.workload import operator_tasks, with_field
 from tuner.driver.request import MAX_WORKLOAD_BYTES, is_model
-from tuner.ops.autotvm import convert_log, is_autotvm_log
 from tuner.ops.functions import Array
-from tuner.ops.task_graph import TaskGraph, tensor_infos
-from tuner.ops.workload import operator_task, with_field
+from tuner.ops.task_graph import TaskGraph
 from tuner.runtime import arrays
 from tuner.runtime.npz import read_npz
 from tuner.store.log import MAX_LOG_BYTES
@@ -56,8 +56,12 @@ class Compilable:
     graph: TaskGraph
     constants: Sequence[Array]
     name: str
-    other_keys: tuple[str, ...] = ()
-    """Records under these apply too: an operator's, tuned with other inputs constant."""
+    tuned_keys: Mapping[str, str] = field(default_factory=dict)
+    """Records under a task's other key apply too: it is tuned with other inputs constant."""
+
+    @property
+    def other_keys(self) -> tuple[str, ...]:
+        return tuple(self.tuned_keys.values()) if len(self.graph.calls) == 1 else ()
 
 
 def read_tunable(given: Given) -> Operators | Model:
@@ -75,18 +79,15 @@ def read_compilable(given: Given) -> Compilable:
         return Compilable(*source.extract(), "model")
     if source.is_autotvm:
         raise InputError("an AutoTVM log can only be tuned; compile a model or one operator")
-    task = operator_task(source.spec)
-    infos = {info.name: info for info in tensor_infos(task.program.inputs)}
+    operator = operator_tasks(source.spec)
+    infos = {info.name: info for info in operator.graph.inputs}
     if isinstance(constants, str | os.PathLike):
         constants = read_npz(Path(constants), infos, "constant")
     constants = {} if constants is None else constants
     arrays.check_names("constant", constants, infos, required=False)
-    tensors = [tensor for tensor in task.program.inputs if tensor.label in constants]
-    fixed = frozenset(tensor.name for tensor in tensors)
-    values = [arrays.readable(constants[t.label], infos[t.label]) for t in tensors]
-    return Compilable(
-        TaskGraph.of_task(task.with_constants(fixed), fixed), values, task.op, (task.key,)
-    )
+    values = {name: arrays.readable(value, infos[name]) for name, value in constants.items()}
+    graph, stored = operator.with_values(values)
+    return Compilable(graph, stored, operator.op, operator.tuned_keys(graph))
 
 
 def from_autotvm(text: str) -> Operators:

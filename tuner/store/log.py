@@ -9,7 +9,7 @@ from tuner.base.errors import InputError
 from tuner.base.fields import validate
 from tuner.base.files import check_writable, decode_text, parse_json, read_bytes, replacing
 from tuner.base.locks import locked
-from tuner.ops.autotvm import is_autotvm_log
+from tuner.catalogue.autotvm import is_autotvm_log
 from tuner.store.record import LOG_FORMAT, Record
 
 MAX_LOG_BYTES = 256 << 20

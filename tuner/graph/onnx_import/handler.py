@@ -14,7 +14,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from onnx import TensorProto
 
 from tuner.base.dtypes import DType
 from tuner.base.errors import InputError
@@ -26,13 +25,8 @@ NEWEST_OPSET = 29
 """An operator that changed after this one is refused, since its meaning may have too."""
 
 Given = Tensor | Array
-_ELEMENT_TYPES: dict[int, DType] = {
-    TensorProto.BOOL: DType.BOOL,
-    TensorProto.INT32: DType.INT32,
-    TensorProto.INT64: DType.INT64,
-    TensorProto.FLOAT: DType.FLOAT32,
-    TensorProto.DOUBLE: DType.FLOAT64,
-}
+FLOAT = 1
+"""ONNX's code for float32."""
 
 
 @dataclass(frozen=True)
@@ -62,10 +56,14 @@ def needs_value(parameter: inspect.Parameter) -> bool:
 
 
 def element_type(code: int) -> DType:
-    if code not in _ELEMENT_TYPES:
-        known = code in TensorProto.DataType.values()
-        raise _unsupported_type(TensorProto.DataType.Name(code).lower() if known else str(code))
-    return _ELEMENT_TYPES[code]
+    # Not at the top: the catalogue uses the handlers too, and should start without `onnx`.
+    from onnx import TensorProto, helper
+
+    if code not in helper.get_all_tensor_dtypes():
+        raise _unsupported_type(str(code))
+    if (name := helper.tensor_dtype_to_np_dtype(code).name) not in tuple(DType):
+        raise _unsupported_type(TensorProto.DataType.Name(code).lower())
+    return DType(name)
 
 
 def _unsupported_type(name: str) -> InputError:

@@ -1,25 +1,16 @@
-"""Every operator that can be imported."""
+"""Every operator that can be imported, from the modules in `operators`."""
 
+import importlib
+import pkgutil
+
+from tuner.graph.onnx_import import operators
 from tuner.graph.onnx_import.handler import Handler
-from tuner.graph.onnx_import.operators import (
-    activations,
-    arithmetic,
-    constants,
-    indexing,
-    linear,
-    movement,
-    normalization,
-    reductions,
-    resize,
-    transposed_conv,
-    windows,
-)
 
-_FAMILIES = (
-    *(activations, arithmetic, constants, indexing, linear),
-    *(movement, normalization, reductions, resize, transposed_conv, windows),
+HANDLERS: tuple[Handler, ...] = tuple(
+    handler
+    for _, name, _ in pkgutil.iter_modules(operators.__path__)
+    for handler in getattr(importlib.import_module(f"{operators.__name__}.{name}"), "HANDLERS", ())
 )
-HANDLERS: tuple[Handler, ...] = tuple(h for family in _FAMILIES for h in family.HANDLERS)
 OPERATORS = frozenset(handler.op for handler in HANDLERS)
 
 

@@ -3,12 +3,10 @@
 import math
 from collections.abc import Callable, Collection
 
-from onnx import TensorProto
-
 from tuner.base.dtypes import DType
 from tuner.graph.graph import Graph
 from tuner.graph.moments import inverse_root, mean_along, reduce_along, standardize
-from tuner.graph.onnx_import.handler import Handler, one_of, require
+from tuner.graph.onnx_import.handler import FLOAT, Handler, one_of, require
 from tuner.graph.onnx_import.operators.movement import reshaped
 from tuner.graph.terms import (
     Point,
@@ -96,9 +94,9 @@ def layer_norm(
     *,
     axis: int = -1,
     epsilon: float = 1e-5,
-    stash_type: int = TensorProto.FLOAT,
+    stash_type: int = FLOAT,
 ) -> list[Tensor]:
-    one_of("stash_type", stash_type, TensorProto.FLOAT)
+    one_of("stash_type", stash_type, FLOAT)
     values, *statistics = standardize(graph, x, range(x.axis(axis), x.rank), epsilon)
     stashed = (graph.map(lambda s: s.to(DType.FLOAT32), tensor) for tensor in statistics)
     return [_scaled(graph, values, gamma, beta), *stashed]
@@ -111,9 +109,9 @@ def rms_norm(
     *,
     axis: int = -1,
     epsilon: float = 1e-5,
-    stash_type: int = TensorProto.FLOAT,
+    stash_type: int = FLOAT,
 ) -> Tensor:
-    one_of("stash_type", stash_type, TensorProto.FLOAT)
+    one_of("stash_type", stash_type, FLOAT)
     squares = mean_along(graph, x.shape, range(x.axis(axis), x.rank), lambda at: x[at] * x[at])
     return _scaled(graph, graph.map(Term.__mul__, x, inverse_root(graph, squares, epsilon)), gamma)
 
@@ -132,9 +130,9 @@ def group_norm(
     *,
     num_groups: int,
     epsilon: float = 1e-5,
-    stash_type: int = TensorProto.FLOAT,
+    stash_type: int = FLOAT,
 ) -> Tensor:
-    one_of("stash_type", stash_type, TensorProto.FLOAT)
+    one_of("stash_type", stash_type, FLOAT)
     require(x.rank > 1 and num_groups > 0, "it needs channels and at least one group")
     groups = reshaped(graph, x, (x.shape[0], num_groups, x.shape[1] // num_groups, *x.shape[2:]))
     values = standardize(graph, groups, range(2, groups.rank), epsilon).values

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tuner.base.errors import InputError
-from tuner.ops.workload import operator_task
+from tuner.catalogue.workload import operator_task
 
 _Spec = dict[str, Any]
 _RECORD_START = re.compile(r'\{\s*"(input|i)"\s*:\s*\[')

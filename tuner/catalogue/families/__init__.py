@@ -1,0 +1,1 @@
+"""A module for each family. The registry finds them, and takes their `OPERATORS`."""

@@ -1,0 +1,145 @@
+"""How an operator is declared: a schema for its fields, and a definition.
+
+The class's docstring and its fields' descriptions are what users read in `tuner ops` and the docs.
+"""
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Annotated, ClassVar, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from tuner.base.abi import TensorInfo
+from tuner.base.dtypes import DType
+from tuner.base.errors import InputError, suggest
+from tuner.base.fields import WholeNumber
+from tuner.catalogue.tasks import OperatorTasks
+from tuner.graph.extract_tasks import extract_tasks
+from tuner.graph.graph import Graph, Origin
+from tuner.graph.terms import Tensor
+from tuner.ops.limits import MAX_ELEMENTS, MAX_RANK, check_memory
+from tuner.ops.notation import DEFAULT_CONSTANTS, Definition, build_program
+from tuner.ops.program import Program
+from tuner.ops.task import Task, without_winograd
+from tuner.ops.task_graph import TaskGraph
+
+Size = Annotated[WholeNumber, Field(gt=0, le=MAX_ELEMENTS)]
+Padding = Annotated[WholeNumber, Field(ge=0, le=MAX_ELEMENTS)]
+Shape = Annotated[list[Size], Field(min_length=1, max_length=MAX_RANK)]
+Finite = Annotated[float, Field(allow_inf_nan=False)]
+Epsilon = Annotated[Finite, Field(ge=0)]
+Activation = Literal["relu", "gelu", "sigmoid", "tanh", "silu", "mish"]
+FloatType = Literal["float32", "float64"]
+
+EVERY_TARGET = ("cpu", "opencl", "cuda")
+
+
+class Operator(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, strict=True, use_attribute_docstrings=True, defer_build=True
+    )
+
+    example: ClassVar[str]
+    """A typical use's fields, as words (`m=8 k=3,3`) or JSON. The reference shows its tensors."""
+    targets: ClassVar[tuple[str, ...]] = EVERY_TARGET
+
+    dtype: FloatType = "float32"
+    """The tensors' type."""
+    constant: list[str] | None = None
+    """The inputs that will be fixed at compile time. By default, the weights."""
+    winograd: bool = True
+    """Whether a 3x3 convolution may use Winograd's algorithm."""
+
+    @abstractmethod
+    def tasks(self, op: str, label: str) -> OperatorTasks: ...
+
+    def label_words(self) -> list[str]:
+        fields = self.model_dump(exclude_defaults=True)
+        return [f"{name}={show_field(value)}" for name, value in fields.items()]
+
+
+class OneTask(Operator):
+    """One task, whatever its statements."""
+
+    @abstractmethod
+    def program(self) -> Program:
+        """Its inputs say whether they are constant."""
+
+    def tasks(self, op: str, label: str) -> OperatorTasks:
+        program = self.program()
+        task = Task(program if self.winograd else without_winograd(program), op, label)
+        constant = frozenset(tensor.label for tensor in program.inputs if tensor.constant)
+        return OperatorTasks(op, label, TaskGraph.of_task(task, frozenset()), constant)
+
+
+class NotationOperator(OneTask):
+    """One task, in index notation."""
+
+    @abstractmethod
+    def notation(self) -> Definition: ...
+
+    def program(self) -> Program:
+        return build_program(
+            replace(self.notation(), dtype=DType(self.dtype), constant=self.constant)
+        )
+
+
+class OperatorGraph(Graph):
+    """What a `GraphOperator` defines itself in. Weights are inputs here: tuning has no values."""
+
+    def __init__(self, dtype: DType) -> None:
+        super().__init__()
+        self.dtype = dtype
+        self.weights: list[str] = []
+
+    def input(self, name: str, shape: Sequence[int], dtype: DType | None = None) -> Tensor:
+        if name in DEFAULT_CONSTANTS:
+            return self.weight(name, shape, dtype)
+        return self._add(name, shape, dtype)
+
+    def weight(self, name: str, shape: Sequence[int], dtype: DType | None = None) -> Tensor:
+        """An input that is constant by default."""
+        self.weights.append(name)
+        return self._add(name, shape, dtype)
+
+    def step(self, name: str) -> None:
+        """Names the statements that are defined next, in labels and generated code."""
+        self.origin = Origin(name, name)
+
+    def _add(self, name: str, shape: Sequence[int], dtype: DType | None) -> Tensor:
+        tensor = self.add_input(TensorInfo(name, tuple(shape), (dtype or self.dtype).value))
+        check_memory(sum(info.bytes for info in self.inputs.values()))
+        return tensor
+
+
+class GraphOperator(Operator):
+    """Built as an ONNX model is, and then fused into one task or several."""
+
+    @abstractmethod
+    def define(self, graph: OperatorGraph) -> Tensor | Mapping[str, Tensor]:
+        """Returns `out`, or the outputs by name."""
+
+    def tasks(self, op: str, label: str) -> OperatorTasks:
+        graph = OperatorGraph(DType(self.dtype))
+        graph.step(op)
+        results = self.define(graph)
+        for name, result in (results if isinstance(results, Mapping) else {"out": results}).items():
+            if 0 in result.shape:
+                raise InputError(f"{name} would be empty, with shape {list(result.shape)}")
+            graph.origin = graph.origins.get(result.name, graph.origin)
+            graph.add_output(name, result)
+        names = [info.name for info in graph.inputs.values()]
+        constant = graph.weights if self.constant is None else self.constant
+        for name in constant:
+            if name not in names:
+                raise InputError(f"constant: no input is {name!r:.80}; {suggest(name, names)}")
+        tasks, tables = extract_tasks(graph, self.winograd)
+        return OperatorTasks.of_extracted(op, label, tasks, frozenset(constant), tables)
+
+
+def show_field(value: object) -> str:
+    """As the command line takes it."""
+    if isinstance(value, list):
+        return ",".join(map(str, value))
+    return str(value).lower()

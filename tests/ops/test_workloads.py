@@ -78,5 +78,5 @@ def test_a_key_ignores_names_but_not_sizes_or_constants():
 def test_suite_tasks_survive_their_stored_form():
     tasks = workload_operators(json.loads((ROOT / "benchmarks/suite.json").read_text()))
     assert len(tasks) == 12
-    for task in tasks.values():
+    for task in (operator.as_tuned.calls[0].task for operator in tasks.values()):
         assert decode_program(json.loads(json.dumps(task.canonical))) == task.program

@@ -58,7 +58,7 @@ def rounded(value: Array, error: Array, units: Array, dtype: DType) -> Bounded:
     """Adds the rounding of `units` in the given type, and overflows as it does."""
     if dtype.is_integer:
         return _wrapped(value, error, dtype)
-    limits = ml_dtypes.finfo(dtype.value)
+    limits = ml_dtypes.finfo(dtype.value)  # type: ignore[no-untyped-call]
     least = limits.smallest_subnormal if dtype == DType.FLOAT16 else limits.tiny
     error = error + (units * float(limits.eps) + float(least))
     if np.any((excess := np.abs(value) - float(limits.max)) > -error):

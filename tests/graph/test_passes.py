@@ -72,7 +72,8 @@ def test_a_layer_that_is_also_read_unscaled_keeps_its_weights():
         plain = MatMul(x, w)
         y = Mul(plain, scale)
     }"""
-    assert len(assert_tasks_match(model(text, w=(8, 8), scale=(8,))).calls) == 2
+    [call] = assert_tasks_match(model(text, w=(8, 8), scale=(8,))).calls
+    assert len(call.outputs) == 2
 
 
 def test_decomposed_layer_norm_is_the_same_task_as_the_operator():

@@ -1,5 +1,8 @@
 """Small ONNX models, and ONNX Runtime as the judge of their values."""
 
+import itertools
+import math
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -87,15 +90,28 @@ def assert_tasks_match(proto):
     """Runs the tasks in NumPy, which tests the importer and the passes without building."""
     graph, constants = open_model(proto, None, None).extract()
     feeds = random_feeds(graph.inputs)
-    memory = {Slot(Role.INPUT, number): array for number, array in enumerate(feeds.values())}
-    memory |= {Slot(Role.CONSTANT, number): array for number, array in enumerate(constants)}
-    for call in graph.calls:
-        program = call.task.program
-        pairs = zip(program.inputs, call.inputs, strict=True)
-        arrays = {tensor.name: memory[slot].reshape(tensor.shape) for tensor, slot in pairs}
-        for statement in program.statements:
-            arrays[statement.name] = evaluate(statement, arrays)
-        memory |= zip(call.outputs, map(arrays.get, program.outputs), strict=True)
-    results = {t.name: memory[Role.OUTPUT, n].reshape(t.shape) for n, t in enumerate(graph.outputs)}
-    assert_matches(results, onnx_runtime(proto, feeds))
+    assert_matches(run_in_numpy(graph, constants, feeds), onnx_runtime(proto, feeds))
     return graph
+
+
+def run_in_numpy(graph, constants, feeds):
+    memory = {(Slot(Role.INPUT, n), 0): feeds[t.name] for n, t in enumerate(graph.inputs)}
+    memory |= {(Slot(Role.CONSTANT, n), 0): array for n, array in enumerate(constants)}
+
+    def read(slot, start, tensor):
+        """A slot is written in pieces, and may be read in others."""
+        pieces = sorted((at, array) for (s, at), array in memory.items() if s == slot)
+        whole = np.concatenate([array.reshape(-1) for _, array in pieces])
+        first = (start - pieces[0][0]) // whole.itemsize
+        return whole[first : first + math.prod(tensor.shape)].reshape(tensor.shape)
+
+    for steps, numbers in graph.loops():
+        for step, call in itertools.product(range(steps), (graph.calls[n] for n in numbers)):
+            program, slots = call.task.program, enumerate((*call.inputs, *call.outputs))
+            places = [(slot, call.offset(position).at(step)) for position, slot in slots]
+            arrays = {t.name: read(*at, t) for t, at in zip(program.inputs, places, strict=False)}
+            for statement in program.statements:
+                arrays[statement.name] = evaluate(statement, arrays)
+            results = map(arrays.get, program.outputs)
+            memory |= zip(places[len(call.inputs) :], results, strict=True)
+    return {t.name: read(Slot(Role.OUTPUT, n), 0, t) for n, t in enumerate(graph.outputs)}

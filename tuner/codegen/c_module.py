@@ -9,13 +9,14 @@ from string import Template
 from tuner.base.abi import ABI_VERSION, ALIGNMENT, MAX_THREADS, Status, TensorInfo, weights_header
 from tuner.base.cpus import Architecture
 from tuner.base.errors import InputError
-from tuner.codegen.c_kernel import join_kernels
+from tuner.codegen.c_kernel import KernelSource, join_kernels
 from tuner.codegen.c_printer import indented
 from tuner.codegen.cpu_helpers import PRELUDE
 from tuner.codegen.memory_plan import aligned
 from tuner.codegen.module_plan import ModulePlan, Place, Scratch
-from tuner.ops.task_graph import Role, Slot
+from tuner.ops.task_graph import Offset, Role, Slot
 
+_Plan = ModulePlan[KernelSource]
 _COMPILER_FEATURE_NAMES = {
     **{"ssse3": "ssse3", "sse4_1": "sse4.1", "sse4_2": "sse4.2", "popcnt": "popcnt"},
     **{"avx": "avx", "avx2": "avx2", "fma": "fma", "bmi1": "bmi", "bmi2": "bmi2"},
@@ -33,7 +34,7 @@ def check_prefix(prefix: str) -> None:
         )
 
 
-def print_module(plan: ModulePlan, arch: Architecture, prefix: str, with_kernels: bool) -> str:
+def print_module(plan: _Plan, arch: Architecture, prefix: str, with_kernels: bool) -> str:
     """Without its kernels, the source is to be linked with their objects."""
     graph, kernels = plan.graph, list({kernel.symbol: kernel for kernel in plan.kernels}.values())
     if with_kernels:
@@ -65,12 +66,16 @@ def print_module(plan: ModulePlan, arch: Architecture, prefix: str, with_kernels
         team="module->threads" if any(kernel.uses_threads for kernel in kernels) else 1,
         preparing="\n".join(indented(_preparing(plan))),
         running="\n".join(indented(_running(plan))),
+        call_count=len(graph.calls),
         input_count=len(graph.inputs),
         output_count=len(graph.outputs),
     )
 
 
-def _address(plan: ModulePlan, place: Place) -> str:
+def _address(plan: _Plan, place: Place, offset: Offset | None = None) -> str:
+    if offset and any(offset):
+        moved = f" + step * {offset.step}" if offset.step else ""
+        return f"(char *){_address(plan, place)} + ({offset.start}{moved})"
     if isinstance(place, Slot) and place.role in (Role.INPUT, Role.OUTPUT):
         return f"(void *)at->{place.role}s[{place.number}]"
     if isinstance(place, Slot) and place.role == Role.TEMPORARY:
@@ -81,16 +86,19 @@ def _address(plan: ModulePlan, place: Place) -> str:
 
 
 def _call(
-    plan: ModulePlan, number: int, part: str, is_passed: Callable[[Place], bool], shared: str
+    plan: _Plan, number: int, part: str, is_passed: Callable[[Place], bool], shared: str
 ) -> Iterator[str]:
     kernel = plan.kernels[number]
-    tensors = (_address(plan, p) if is_passed(p) else "0" for p in plan.tensors[number])
+    tensors = (
+        _address(plan, place, plan.graph.calls[number].offset(at)) if is_passed(place) else "0"
+        for at, place in enumerate(plan.tensors[number])
+    )
     yield f"{kernel.symbol}_{part}((void *[]){{{', '.join(tensors)}}}, {shared}, team);"
     if kernel.counter_bytes:
         yield f"team.counters += {kernel.counter_bytes};"
 
 
-def _preparing(plan: ModulePlan) -> Iterator[str]:
+def _preparing(plan: _Plan) -> Iterator[str]:
     def is_constant(place: Place) -> bool:
         return place in plan.kept[0] or place in plan.dropped[0]
 
@@ -99,16 +107,26 @@ def _preparing(plan: ModulePlan) -> Iterator[str]:
             yield from _call(plan, number, "prepare", is_constant, "0")
 
 
-def _running(plan: ModulePlan) -> Iterator[str]:
+def _running(plan: _Plan) -> Iterator[str]:
     def is_there(place: Place) -> bool:
         return place in plan.kept[0] or (isinstance(place, Slot) and place.role != Role.CONSTANT)
 
-    for number in range(len(plan.kernels)):
+    def run(number: int, is_repeated: bool) -> Iterator[str]:
         shared = f"at->shared + {plan.workspace[0][Scratch(number)]}"
         yield from _call(plan, number, "run", is_there, shared)
         # The end of the parallel region waits for the last kernel.
-        condition = "if (at->times) " * (number == len(plan.kernels) - 1)
-        yield f"{condition}tt_finish(at, team, {number});"
+        is_last = number == len(plan.kernels) - 1 and not is_repeated
+        yield f"{'if (at->times) ' * is_last}tt_finish(at, team, {number});"
+
+    for steps, numbers in plan.graph.loops():
+        is_repeated = plan.graph.calls[numbers[0]].repetition is not None
+        lines = [line for number in numbers for line in run(number, is_repeated)]
+        if is_repeated:
+            if counted := sum(plan.kernels[number].counter_bytes for number in numbers):
+                lines.append(f"team.counters = tt_rewind(team.counters, {counted});")
+            lines = [f"for (int64_t step = 0; step < {steps}; step++) {{", *indented(lines), "}"]
+            lines += [f"team.counters += {counted};"] * bool(counted)
+        yield from lines
 
 
 def print_header(

@@ -1,14 +1,36 @@
 """Where a module keeps each tensor, and what its weights file holds."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
-from tuner.codegen.c_kernel import KernelSource
 from tuner.codegen.memory_plan import Lifetime, by_liveness, end_to_end
 from tuner.ops.program import byte_size
 from tuner.ops.task import digest
-from tuner.ops.task_graph import Role, Slot, TaskGraph
+from tuner.ops.task_graph import Offset, Role, Slot, TaskCall, TaskGraph
+
+
+class PlannedKernel(Protocol):
+    """What a plan needs to know of a kernel, for any target."""
+
+    @property
+    def prepare(self) -> str:
+        """The source that computes the prepared tensors."""
+
+    @property
+    def prepared(self) -> Mapping[str, int]:
+        """Sizes in bytes, by the statement that defines each."""
+
+    @property
+    def read_when_running(self) -> Sequence[int]:
+        """Positions among the task's inputs, its outputs and the prepared tensors."""
+
+    @property
+    def shared_bytes(self) -> int: ...
+
+
+K_co = TypeVar("K_co", bound=PlannedKernel, covariant=True)
 
 
 class Prepared(NamedTuple):
@@ -27,10 +49,16 @@ class Scratch(NamedTuple):
 Place = Slot | Prepared
 
 
+class Invocation(NamedTuple):
+    call: int
+    arguments: tuple[tuple[Place, int], ...]
+    """Each with how many bytes into its place it starts."""
+
+
 @dataclass(frozen=True)
-class ModulePlan:
+class ModulePlan(Generic[K_co]):
     graph: TaskGraph
-    kernels: tuple[KernelSource, ...]
+    kernels: tuple[K_co, ...]
     """One for each call."""
     is_packed: bool
     """The weights file holds prepared tensors. Otherwise `create` computes them."""
@@ -42,6 +70,13 @@ class ModulePlan:
     dropped: tuple[dict[Place, int], int]
     """Offsets and total size of the constants that runs read, and of those that they do not."""
     workspace: tuple[dict[Slot | Scratch, int], int]
+
+    def invocations(self) -> Iterator[Invocation]:
+        """All that a run does, in order: a scan's calls appear once for each step."""
+        for steps, numbers in self.graph.loops():
+            for step, number in itertools.product(range(steps), numbers):
+                call, places = self.graph.calls[number], enumerate(self.tensors[number])
+                yield Invocation(number, tuple((p, call.offset(at).at(step)) for at, p in places))
 
     @property
     def fingerprint(self) -> str:
@@ -57,9 +92,7 @@ def unpacked_fingerprint(graph: TaskGraph) -> str:
     return digest([(call.task.key, call.inputs) for call in graph.calls])
 
 
-def plan_module(
-    graph: TaskGraph, by_task: Mapping[str, KernelSource], is_packed: bool
-) -> ModulePlan:
+def plan_module(graph: TaskGraph, by_task: Mapping[str, K_co], is_packed: bool) -> ModulePlan[K_co]:
     kernels = tuple(by_task[call.task.key] for call in graph.calls)
     given: dict[Place, int] = {
         Slot(Role.CONSTANT, number): tensor.bytes for number, tensor in enumerate(graph.constants)
@@ -85,16 +118,25 @@ def plan_module(
 
 
 def _lifetimes(
-    graph: TaskGraph, kernels: tuple[KernelSource, ...]
+    graph: TaskGraph, kernels: tuple[PlannedKernel, ...]
 ) -> dict[Slot | Scratch, Lifetime]:
     lifetimes: dict[Slot | Scratch, Lifetime] = {}
-    for number, (call, kernel) in enumerate(zip(graph.calls, kernels, strict=True)):
-        program = call.task.program
-        lifetimes[Scratch(number)] = Lifetime(kernel.shared_bytes, number, number)
-        for name, slot in zip(program.outputs, call.outputs, strict=True):
-            if slot.role == Role.TEMPORARY:
-                lifetimes[slot] = Lifetime(byte_size(program.statement(name)), number, number)
-        for slot in call.inputs:
-            if slot.role == Role.TEMPORARY:
-                lifetimes[slot] = replace(lifetimes[slot], last=number)
+    for steps, numbers in graph.loops():
+        for number in numbers:
+            lifetimes[Scratch(number)] = Lifetime(kernels[number].shared_bytes, number, number)
+            for slot, size, offset in _temporaries(graph.calls[number]):
+                end = max(offset.start, offset.at(steps - 1)) + size
+                old = lifetimes.get(slot, Lifetime(0, number, number))
+                # The next step needs again what came from before the scan, and what moves.
+                is_needed_again = steps > 1 and (old.first < numbers[0] or offset.step)
+                last = max(old.last, numbers[-1] if is_needed_again else number)
+                lifetimes[slot] = Lifetime(max(old.bytes, end), old.first, last)
     return lifetimes
+
+
+def _temporaries(call: TaskCall) -> Iterator[tuple[Slot, int, Offset]]:
+    program = call.task.program
+    tensors = (*program.inputs, *map(program.statement, program.outputs))
+    for position, slot in enumerate((*call.inputs, *call.outputs)):
+        if slot.role == Role.TEMPORARY:
+            yield slot, byte_size(tensors[position]), call.offset(position)

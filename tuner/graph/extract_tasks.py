@@ -4,16 +4,17 @@ from collections import Counter
 from collections.abc import Sequence
 
 from tuner.base.abi import TensorInfo
-from tuner.graph.fusion import find_groups
+from tuner.graph.fusion import find_groups, stored_results
 from tuner.graph.graph import Graph
-from tuner.graph.passes.find_views import owner_of
 from tuner.graph.passes.pipeline import optimize
+from tuner.graph.scan import scans_by_statement
+from tuner.graph.slots import Slots
 from tuner.graph.task_programs import group_program
 from tuner.ops.functions import Array
 from tuner.ops.limits import check_size
 from tuner.ops.program import Program, Statement
 from tuner.ops.task import Task, without_winograd
-from tuner.ops.task_graph import Role, Slot, TaskCall, TaskGraph
+from tuner.ops.task_graph import Repetition, TaskCall, TaskGraph
 
 _OPS_NAMED = 5
 _SHAPES_NAMED = 2
@@ -22,14 +23,12 @@ _SHAPES_NAMED = 2
 def extract_tasks(graph: Graph, winograd: bool) -> tuple[TaskGraph, list[Array]]:
     """The tasks, and the values of their graph's constants."""
     optimize(graph)
-    slots = {name: Slot(Role.INPUT, number) for number, name in enumerate(graph.inputs)}
-    slots |= {owner_of(graph, n): Slot(Role.OUTPUT, at) for at, n in enumerate(graph.outputs)}
-    slots |= {name: Slot(Role.CONSTANT, number) for number, name in enumerate(graph.constants)}
+    slots, stored, scans = Slots(graph), stored_results(graph), scans_by_statement(graph)
     tasks: dict[str, Task] = {}
     labels: Counter[str] = Counter()
     calls = []
-    for number, group in enumerate(find_groups(graph)):
-        program, sources = group_program(graph, group)
+    for group in find_groups(graph):
+        program, sources = group_program(graph, group, stored)
         program = program if winograd else without_winograd(program)
         main = max(group, key=lambda s: (s.iterations, bool(s.combine)))
         origin, label = graph.origins[main.name], _label(graph, group, program)
@@ -38,9 +37,13 @@ def extract_tasks(graph: Graph, winograd: bool) -> tuple[TaskGraph, list[Array]]
             labels[label] += 1
             unique = label if labels[label] == 1 else f"{label} #{labels[label]}"
             tasks[key] = Task(program, origin.op.lower(), unique)
-        result = slots.setdefault(group[-1].name, Slot(Role.TEMPORARY, number))
-        inputs = tuple(slots[owner_of(graph, name)] for name in sources)
-        calls.append(TaskCall(tasks[key], inputs, (result,), origin.node))
+        pairs = zip(group, program.statements, strict=True)
+        results = [ours.name for ours, its in pairs if its.name in program.outputs]
+        used, offsets = zip(*map(slots.place, (*sources, *results)), strict=True)
+        scan = scans.get(main.name)
+        repetition = Repetition(graph.scans.index(scan), scan.steps) if scan else None
+        inputs, outputs = used[: len(sources)], used[len(sources) :]
+        calls.append(TaskCall(tasks[key], inputs, outputs, origin.node, offsets, repetition))
     constants = list(graph.constants.values())
     infos = (TensorInfo(f"constant{n}", a.shape, a.dtype.name) for n, a in enumerate(constants))
     ends = tuple(graph.inputs.values()), tuple(graph.outputs.values())

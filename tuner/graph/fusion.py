@@ -1,13 +1,17 @@
-"""Sorts a graph's statements into the groups that become tasks, each with one result.
+"""Sorts a graph's statements into the groups that become tasks.
 
 A layer, whose sums are held in a register tile, takes the element-wise statements after it, which
 then work on its accumulators, and the padding before it. Others join the group that reads them.
+Being an output or a scan's state too keeps no statement out of a group, which then has several
+results.
 """
 
 import math
 from collections.abc import Mapping, Sequence
 
 from tuner.graph.graph import Graph
+from tuner.graph.passes.find_views import owner_of
+from tuner.graph.scan import scans_by_statement
 from tuner.graph.task_programs import group_program
 from tuner.ir.value import Call, Load, Op, reads
 from tuner.ops.program import Statement
@@ -20,22 +24,50 @@ _Readers = Mapping[str, Sequence[Statement]]
 
 
 def find_groups(graph: Graph) -> list[list[Statement]]:
-    """In an order in which they can run. A group's last statement is its result."""
-    readers = graph.readers()
+    """In an order in which they can run. A scan's groups follow one another."""
+    readers, scans = _waiting_readers(graph), scans_by_statement(graph)
+    # What a step reads from outside its scan is computed once, in a group of its own.
+    apart = {
+        name
+        for name, own in readers.items()
+        if any(scans.get(r.name) != scans.get(name) for r in own)
+    }
     statements = [s for s in graph.statements.values() if s.name not in graph.views]
     positions = {statement.name: at for at, statement in enumerate(statements)}
     tiles = {s.name for s in statements if s.combine and _is_layer(graph, s)}
     groups: dict[str, list[Statement]] = {}
     for tile in (s for s in statements if s.name in tiles):
-        group = _with_epilogue(graph, tile, readers, groups, positions)
+        group = _with_epilogue(graph, tile, readers, groups, positions, apart)
         groups |= dict.fromkeys((member.name for member in group), group)
     for statement in reversed(statements):
         if statement.name not in groups:
-            group = _group_to_join(graph, statement, readers, groups, tiles) or []
+            may_join = statement.name not in apart
+            group = (may_join and _group_to_join(graph, statement, readers, groups, tiles)) or []
             group.insert(0, statement)
             groups[statement.name] = group
-    ends = (s for s in statements if groups[s.name][-1] is s)
-    return [sorted(groups[end.name], key=lambda s: positions[s.name]) for end in ends]
+    lasts = [s.name for s in statements if groups[s.name][-1] is s]
+    finishes = {scans[name]: positions[name] for name in lasts if name in scans}
+    lasts.sort(key=lambda name: finishes[scans[name]] if name in scans else positions[name])
+    return [sorted(groups[last], key=lambda s: positions[s.name]) for last in lasts]
+
+
+def stored_results(graph: Graph) -> set[str]:
+    """The statements that write an output or a scan's next state."""
+    return {owner_of(graph, name) for name in _final_ends(graph)}
+
+
+def _final_ends(graph: Graph) -> set[str]:
+    return {*graph.outputs, *(state.updated for scan in graph.scans for state in scan.states)}
+
+
+def _waiting_readers(graph: Graph) -> _Readers:
+    """Without the views that lead only to outputs and next states, which no task waits for."""
+    readers, idle = graph.readers(), _final_ends(graph) & graph.views
+    for name in reversed(graph.statements):
+        readers[name] = [reader for reader in readers[name] if reader.name not in idle]
+        if name in graph.views and name not in graph.ends and not readers[name]:
+            idle.add(name)
+    return readers
 
 
 def _is_layer(graph: Graph, statement: Statement) -> bool:
@@ -55,10 +87,11 @@ def _with_epilogue(
     readers: _Readers,
     taken: Mapping[str, object],
     positions: Mapping[str, int],
+    apart: set[str],
 ) -> list[Statement]:
     """The longest run of statements after it, at its own elements, that only the last leaves."""
     members, best = {tile.name: tile}, [tile]
-    while len(members) < MAX_GROUP:
+    while len(members) < MAX_GROUP and apart.isdisjoint(members):
         outside = [r for name in members for r in readers[name] if r.name not in members]
         if not outside or any(r.name in taken or r.name in graph.views for r in outside):
             break

@@ -9,6 +9,7 @@ import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -32,11 +33,35 @@ class Origin:
     node: str = ""
 
 
+class State(NamedTuple):
+    """The names of what a scan carries from step to step."""
+
+    initial: str
+    updated: str
+    previous: str
+    history: str
+    """Its value between any two steps, and at both ends. The others lie in this one's memory."""
+
+
+@dataclass(frozen=True, eq=False)
+class Scan:
+    """Repeats the statements that depend on its items or its previous states."""
+
+    steps: int
+    reverse: bool
+    sequences: Mapping[str, str]
+    """By the name of the item that a step sees."""
+    states: tuple[State, ...]
+
+
 class Graph:
     def __init__(self) -> None:
         self.inputs: dict[str, TensorInfo] = {}
         self.outputs: dict[str, TensorInfo] = {}
-        """As callers see them, by our names. Each output is a statement that nothing reads."""
+        """As callers see them, by our names."""
+        self.scans: list[Scan] = []
+        self.ends: set[str] = set()
+        """The outputs and what scans take: copies that no statement reads, whose layouts stay."""
         self.constants: dict[str, Array] = {}
         self.statements: dict[str, Statement] = {}
         """Between passes, each comes after those that it reads."""
@@ -47,18 +72,34 @@ class Graph:
         self.origin = Origin()
         """Of the statements that are defined next."""
         self._numbers = itertools.count()
+        self._scan_sources: dict[str, tuple[str, ...]] = {}
 
     def add_input(self, info: TensorInfo) -> Tensor:
-        tensor = self._new_tensor(info.shape, DType(info.dtype))
+        tensor = self.new_tensor(info.shape, DType(info.dtype))
         self.inputs[tensor.name] = info
         return tensor
 
     def add_output(self, name: str, tensor: Tensor) -> None:
+        self.outputs[self.add_end(tensor)] = TensorInfo(name, tensor.shape, tensor.dtype.value)
+
+    def add_end(self, tensor: Tensor) -> str:
         copy = self.define(tensor.shape, lambda at: tensor[at])
-        self.outputs[copy.name] = TensorInfo(name, tensor.shape, tensor.dtype.value)
+        self.ends.add(copy.name)
+        return copy.name
+
+    def add_scan(self, scan: Scan) -> None:
+        self.scans.append(scan)
+        initial, updated, _, histories = zip(*scan.states, strict=True)
+        self._scan_sources |= {item: (whole,) for item, whole in scan.sequences.items()}
+        self._scan_sources |= dict.fromkeys(histories, (*initial, *updated))
+
+    def sources(self, name: str) -> tuple[str, ...]:
+        """The tensors that must be computed before it."""
+        statement = self.statements.get(name)
+        return statement.sources if statement else self._scan_sources.get(name, ())
 
     def constant(self, array: Array) -> Tensor:
-        tensor = self._new_tensor(array.shape, DType(array.dtype.name))
+        tensor = self.new_tensor(array.shape, DType(array.dtype.name))
         self.constants[tensor.name] = np.require(array, requirements=("C", "A"))
         return tensor
 
@@ -83,7 +124,7 @@ class Graph:
         reduced = tuple(axis for axis in reduced if axis.extent != 1)
         if reduced and body.dtype == DType.BOOL:
             raise InputError("it does not take bool")
-        tensor = self._new_tensor(shape, body.dtype)
+        tensor = self.new_tensor(shape, body.dtype)
         if 0 in shape:
             return self.constant(np.empty(shape, body.dtype.value))
         if 0 in extents:
@@ -138,7 +179,7 @@ class Graph:
             body = substitute(map_reads(old.body, reordered), {a.name: b.index for a, b in pairs})
             self.statements[name] = Statement(name, axes, body, old.combine, reduced)
 
-    def _new_tensor(self, shape: Sequence[int], dtype: DType) -> Tensor:
+    def new_tensor(self, shape: Sequence[int], dtype: DType) -> Tensor:
         shape = tuple(map(int, shape))
         if min(shape, default=0) < 0:
             raise InputError(f"its result would have the shape {list(shape)}")

@@ -1,6 +1,6 @@
 """Cuts statements out of a graph as a program with canonical names."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from tuner.graph.graph import Graph
@@ -10,8 +10,13 @@ from tuner.ir.value import Read, map_reads
 from tuner.ops.program import Input, Program, Statement
 
 
-def group_program(graph: Graph, group: Sequence[Statement]) -> tuple[Program, list[str]]:
-    """The program, and the graph's names for its inputs. Its labels hold no text of the user's."""
+def group_program(
+    graph: Graph, group: Sequence[Statement], results: Collection[str] = ()
+) -> tuple[Program, list[str]]:
+    """The program, and the graph's names for its inputs. Its labels hold no text of the user's.
+
+    Its outputs are the statements among `results`, and the last.
+    """
 
     def renamed(read: Read) -> Read:
         return replace(read, tensor=names[read.tensor])
@@ -33,4 +38,5 @@ def group_program(graph: Graph, group: Sequence[Statement]) -> tuple[Program, li
         )
         for statement in group
     )
-    return Program(tuple(inputs), statements, (statements[-1].name,)), sources
+    outputs = tuple(names[s.name] for s in group if s.name in results or s is group[-1])
+    return Program(tuple(inputs), statements, outputs), sources

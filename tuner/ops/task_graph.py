@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
 from enum import StrEnum
 from functools import cached_property
@@ -31,6 +32,24 @@ class Slot(NamedTuple):
     number: int
 
 
+class Offset(NamedTuple):
+    """Where in its slot a call finds a tensor. Both are whole multiples of the tensor's bytes."""
+
+    start: int = 0
+    step: int = 0
+    """How far it moves from one step of a scan to the next."""
+
+    def at(self, step: int) -> int:
+        return self.start + step * self.step
+
+
+class Repetition(NamedTuple):
+    """Neighbouring calls of one scan run in turn, and then again for each further step."""
+
+    scan: int
+    steps: int
+
+
 @dataclass(frozen=True)
 class TaskCall:
     task: Task
@@ -38,6 +57,16 @@ class TaskCall:
     outputs: tuple[Slot, ...]
     node: str = ""
     """The user's name for the model's node that does most of the work."""
+    offsets: tuple[Offset, ...] = ()
+    """Of the inputs and then the outputs. Any that are left out are zero."""
+    repetition: Repetition | None = None
+
+    @property
+    def steps(self) -> int:
+        return self.repetition.steps if self.repetition else 1
+
+    def offset(self, position: int) -> Offset:
+        return self.offsets[position] if position < len(self.offsets) else Offset()
 
     @property
     def fixed(self) -> frozenset[str]:
@@ -79,7 +108,17 @@ class TaskGraph:
 
     @cached_property
     def counts(self) -> Counter[str]:
-        return Counter(call.task.key for call in self.calls)
+        """How often a run invokes each task."""
+        counts: Counter[str] = Counter()
+        for call in self.calls:
+            counts[call.task.key] += call.steps
+        return counts
+
+    def loops(self) -> Iterator[tuple[int, list[int]]]:
+        """Consecutive calls by their numbers, after how many times they are run through."""
+        numbers = range(len(self.calls))
+        for repetition, run in itertools.groupby(numbers, lambda n: self.calls[n].repetition):
+            yield repetition.steps if repetition else 1, list(run)
 
     def index_limits(self) -> dict[Slot, int]:
         """For each slot that gives positions, the length of its shortest table."""
@@ -106,13 +145,21 @@ def encode_graph(graph: TaskGraph) -> dict[str, Json]:
         "outputs": list(map(asdict, graph.outputs)),
         "constants": list(map(asdict, graph.constants)),
         "tasks": {key: [task.canonical, task.op, task.label] for key, task in tasks.items()},
-        "calls": [[call.task.key, call.inputs, call.outputs, call.node] for call in graph.calls],
+        "calls": [
+            [call.task.key, call.inputs, call.outputs, call.node, call.offsets, call.repetition]
+            for call in graph.calls
+        ],
     }
 
 
 def decode_graph(data: Json) -> TaskGraph:
     def slots(pairs: Json) -> tuple[Slot, ...]:
         return tuple(Slot(Role(role), number) for role, number in pairs)
+
+    def call(key: str, ins: Json, outs: Json, node: str, offsets: Json, repeated: Json) -> TaskCall:
+        places = tuple(itertools.starmap(Offset, offsets))
+        repetition = Repetition(*repeated) if repeated else None
+        return TaskCall(tasks[key], slots(ins), slots(outs), node, places, repetition)
 
     if data["format"] != GRAPH_FORMAT:
         raise InputError(f"graph format {data['format']!r} needs a newer Tensor Tuner")
@@ -123,5 +170,4 @@ def decode_graph(data: Json) -> TaskGraph:
     inputs, outputs, constants = (
         tuple(map(TensorInfo.from_json, data[part])) for part in ("inputs", "outputs", "constants")
     )
-    calls = (TaskCall(tasks[k], slots(i), slots(o), node) for k, i, o, node in data["calls"])
-    return TaskGraph(inputs, outputs, constants, tuple(calls))
+    return TaskGraph(inputs, outputs, constants, tuple(itertools.starmap(call, data["calls"])))

@@ -21,7 +21,7 @@ def choose_layouts(graph: Graph) -> None:
     channels: dict[str, _Channels] = {}
     orders: dict[str, list[int]] = {}
     for name, statement in list(graph.statements.items()):
-        own = [] if name in graph.outputs else _channels(graph, statement, channels)
+        own = [] if name in graph.ends else _channels(graph, statement, channels)
         order = [*(d for d in range(len(statement.axes)) if d not in own), *own]
         if _stops_being_free(graph, statement, order, orders):
             _read_plain_copy(graph, statement)

@@ -1,18 +1,25 @@
 """Finds the copies that move no element, so that they can share their source's memory."""
 
 from tuner.graph.graph import Graph
+from tuner.graph.scan import scans_by_statement
 
 
 def find_views(graph: Graph) -> None:
-    claimed: set[str] = set()
+    claimed, scans = set[str](), scans_by_statement(graph)
+    sequences = {name for scan in graph.scans for name in scan.sequences.values()}
     for name, statement in graph.statements.items():
         sources = statement.sources
         if len(sources) != 1 or not statement.is_reshape_of(graph.tensors[sources[0]].shape):
             continue
-        if name in graph.outputs:
-            # The producer can write into one output, but an input or a constant must be copied.
-            owner = owner_of(graph, sources[0])
-            if owner not in graph.statements or owner in claimed:
+        owner = owner_of(graph, sources[0])
+        if name in sequences:
+            # A kernel packs its constants once, so it must see the same ones at every step.
+            if owner in graph.constants:
+                continue
+        elif name in graph.ends:
+            # The producer can write into one end, but an input or a constant must be copied.
+            is_produced = owner in graph.statements and scans.get(owner) is scans.get(name)
+            if not is_produced or owner in claimed:
                 continue
             claimed.add(owner)
         graph.views.add(name)

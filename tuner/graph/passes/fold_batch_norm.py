@@ -53,7 +53,7 @@ def _fold(
         if len(readers[last.name]) != 1:
             break
         step = graph.statements[readers[last.name][0].name]
-        fits = step.shape == last.shape and not step.combine and step.name not in graph.outputs
+        fits = step.shape == last.shape and not step.combine and step.name not in graph.ends
         found = _affine(graph, step.body, last.element(), total) if fits else None
         if found is None or not variables(found.scale.value) <= dimensions.keys():
             break

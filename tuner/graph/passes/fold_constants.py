@@ -36,11 +36,7 @@ def fold_constants(graph: Graph) -> None:
 
 def constant_value(graph: Graph, name: str) -> Array | None:
     """Folds one tensor now. None if it depends on an input."""
-
-    def sources(name: str) -> tuple[str, ...]:
-        return graph.statements[name].sources if name in graph.statements else ()
-
-    for needed in sources_first([name], sources):
+    for needed in sources_first([name], graph.sources):
         is_known = needed in graph.constants
         if not (
             is_known or (needed in graph.statements and _fold(graph, graph.statements[needed]))
@@ -52,7 +48,7 @@ def constant_value(graph: Graph, name: str) -> Array | None:
 def _fold(graph: Graph, statement: Statement) -> bool:
     is_long = bool(statement.combine) and statement.iterations > _MAX_TERMS
     is_known = all(source in graph.constants for source in statement.sources)
-    if is_long or not is_known or statement.name in graph.outputs:
+    if is_long or not is_known or statement.name in graph.ends:
         return False
     if (size := byte_size(statement)) > _LARGE_BYTES:
         check_memory(size + sum(array.nbytes for array in graph.constants.values()))

@@ -16,7 +16,7 @@ def merge_common(graph: Graph) -> None:
         if not same.keys().isdisjoint(statement.sources):
             graph.map_reads(statement, redirected)
             statement = graph.statements[name]
-        if name in graph.outputs:
+        if name in graph.ends:
             continue
         body, own = statement.body, statement.element().subscripts
         is_copy = isinstance(body, Load) and not statement.combine and body.subscripts == own

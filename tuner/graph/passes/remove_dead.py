@@ -6,13 +6,11 @@ from tuner.graph.graph import Graph
 
 
 def remove_dead(graph: Graph) -> None:
-    def sources(name: str) -> tuple[str, ...]:
-        return graph.statements[name].sources if name in graph.statements else ()
-
-    live = list(sources_first(graph.outputs, sources))
+    live = list(sources_first(graph.outputs, graph.sources))
     graph.statements = {name: graph.statements[name] for name in live if name in graph.statements}
     graph.constants = {name: graph.constants[name] for name in live if name in graph.constants}
     graph.tensors = {name: graph.tensors[name] for name in (*graph.inputs, *live)}
+    graph.scans = [scan for scan in graph.scans if scan.states[0].updated in graph.statements]
 
 
 def sources_first(ends: Iterable[str], sources: Callable[[str], Iterable[str]]) -> Iterator[str]:

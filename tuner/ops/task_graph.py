@@ -114,6 +114,16 @@ class TaskGraph:
             counts[call.task.key] += call.steps
         return counts
 
+    @cached_property
+    def scanned(self) -> frozenset[Slot]:
+        """The temporaries through which a scan moves."""
+        return frozenset(
+            slot
+            for call in self.calls
+            for slot, offset in zip((*call.inputs, *call.outputs), call.offsets, strict=False)
+            if offset.step
+        )
+
     def loops(self) -> Iterator[tuple[int, list[int]]]:
         """Consecutive calls by their numbers, after how many times they are run through."""
         numbers = range(len(self.calls))

@@ -13,8 +13,8 @@ def find_views(graph: Graph) -> None:
             continue
         owner = owner_of(graph, sources[0])
         if name in sequences:
-            # A kernel packs its constants once, so it must see the same ones at every step.
-            if owner in graph.constants:
+            # A kernel packs a constant or a fixed input once, so it must not change between steps.
+            if owner in graph.constants or owner in graph.inputs:
                 continue
         elif name in graph.ends:
             # The producer can write into one end, but an input or a constant must be copied.

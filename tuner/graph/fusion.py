@@ -119,7 +119,7 @@ def _group_to_join(
     group = groups.get(own[0].name) if own else None
     if not group or len(group) >= MAX_GROUP or any(groups.get(r.name) is not group for r in own):
         return None
-    if any(take.tensor == statement.name for reader in own for take in reader.takes):
+    if any(statement.name in reader.stored_sources for reader in own):
         return None
     if tiles.isdisjoint(member.name for member in group):
         return group

@@ -21,6 +21,7 @@ from tuner.ir.simplify import simplify_value
 from tuner.ir.value import Op, Read, Take, Value, identity, map_reads, substitute
 from tuner.ops.functions import Array
 from tuner.ops.limits import MAX_ELEMENTS, MAX_MODEL_RANK
+from tuner.ops.narrow import widened
 from tuner.ops.program import Axis, Statement
 from tuner.ops.subscripts import find_stray_read
 
@@ -124,6 +125,7 @@ class Graph:
         reduced = tuple(axis for axis in reduced if axis.extent != 1)
         if reduced and body.dtype == DType.BOOL:
             raise InputError("it does not take bool")
+        body = widened(body) if reduced else body
         tensor = self.new_tensor(shape, body.dtype)
         if 0 in shape:
             return self.constant(np.empty(shape, body.dtype.value))

@@ -9,8 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tuner.base.abi import TensorInfo
+from tuner.base.dtypes import DType
 
 _INTEGER_BOUND = 5
+_COARSE_STEPS = 256
 
 
 @dataclass(frozen=True)
@@ -26,22 +28,38 @@ class Launch:
     """Inputs lie in (0, 1) instead of (-1, 1), for operators such as a logarithm."""
     bounds: Mapping[str, float] = field(default_factory=dict)
     """For inputs whose values must stay within another bound, such as a table's length."""
+    coarse: bool = False
+    """Floats have few digits, so that some are equal and short formulas of them are exact."""
 
     def input_values(self, position: int, into: NDArray[Any] | None = None) -> NDArray[Any]:
         tensor = self.inputs[position]
         values = np.empty(tensor.shape, tensor.dtype) if into is None else into
         rng = np.random.default_rng([self.seed, position])
-        if values.dtype.kind == "f":
-            bound = self.bounds.get(tensor.name, 1)
-            rng.random(dtype=values.dtype, out=values)
-            values *= bound * (0.9 if self.positive else 2)
-            values += bound * (0.1 if self.positive else -1)
-        elif values.dtype.kind == "b":
-            values[...] = rng.integers(2, size=values.shape)
+        dtype, bound = DType(tensor.dtype), self.bounds.get(tensor.name)
+        if not dtype.is_float:
+            least, greatest = self._integer_range(dtype, bound)
+            values[...] = rng.integers(least, greatest, values.shape, endpoint=True)
+        elif dtype.is_narrow:
+            values[...] = self._floats(rng, np.empty(values.shape, np.float32), bound or 1)
         else:
-            end = int(self.bounds.get(tensor.name, _INTEGER_BOUND))
-            values[...] = rng.integers(0 if self.positive else -end, end, values.shape)
+            self._floats(rng, values, bound or 1)
         return values
+
+    def _floats(self, rng: np.random.Generator, into: NDArray[Any], bound: float) -> NDArray[Any]:
+        rng.random(dtype=into.dtype, out=into)
+        into *= bound * (0.9 if self.positive else 2)
+        into += bound * (0.1 if self.positive else -1)
+        if self.coarse:
+            into[...] = np.round(into * _COARSE_STEPS) / _COARSE_STEPS
+        return into
+
+    def _integer_range(self, dtype: DType, bound: float | None) -> tuple[int, int]:
+        """Those of one or two bytes take all their values, unless they are positions."""
+        least, greatest = map(int, dtype.extremes)
+        if bound is not None or dtype.size > 2:
+            end = int(bound or _INTEGER_BOUND)
+            least, greatest = max(least, -end), min(greatest, end - 1)
+        return 0 if self.positive else least, greatest
 
 
 @dataclass(frozen=True)

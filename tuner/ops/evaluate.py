@@ -10,12 +10,25 @@ from numpy.lib.stride_tricks import as_strided
 from tuner.base.errors import InputError
 from tuner.ir.index import Index, flatten
 from tuner.ir.simplify import simplify_index
-from tuner.ir.value import Call, Const, FromIndex, Holds, Load, Take, Value, identity
+from tuner.ir.value import (
+    LAZY_OPS,
+    Call,
+    Const,
+    FromIndex,
+    Holds,
+    Load,
+    Take,
+    Value,
+    identity,
+    reached_when,
+    walk,
+)
 from tuner.ops.functions import REDUCERS, Array, numpy_function
 from tuner.ops.program import Statement
 from tuner.ops.subscripts import Integers, evaluate_index
 
 _CHUNK = 1 << 20
+_EVERYWHERE = np.array(True)
 
 
 def evaluate(statement: Statement, arrays: Mapping[str, Array]) -> Array:
@@ -66,7 +79,8 @@ class _Chunk:
     def index(self, index: Index) -> Integers:
         return evaluate_index(index, self._point)
 
-    def value(self, value: Value) -> Array:
+    def value(self, value: Value, reached: Array = _EVERYWHERE) -> Array:
+        """`reached` is where the conditions above it lead to it."""
         dtype = value.dtype.value
         match value:
             case Const(number):
@@ -78,13 +92,18 @@ class _Chunk:
             case Load(name, subscripts):
                 return self._load(self._arrays[name], subscripts)
             case Take(name, subscripts, dimension, extent, (position,)):
-                table, at = self._arrays[name], self.value(position).astype(np.int64)
-                check_positions(at, extent)
+                table, at = self._arrays[name], self.value(position, reached).astype(np.int64)
+                check_positions(np.where(reached, at, 0), extent)
                 further = at % extent * math.prod(table.shape[dimension + 1 :])
                 offsets = self.index(flatten(subscripts, table.shape)) + further
                 return np.asarray(table.take(offsets, mode="clip"))
             case Call(op, args):
-                result = numpy_function(op, value.dtype)(*map(self.value, args))
+                operands, outcomes = [self.value(args[0], reached)], reached_when(value)
+                for position, arg in enumerate(args[1:]):
+                    is_guarded = op in LAZY_OPS and any(isinstance(n, Take) for n in walk(arg))
+                    own = reached & (operands[0] == outcomes[position]) if is_guarded else reached
+                    operands.append(self.value(arg, own))
+                result = numpy_function(op, value.dtype)(*operands)
                 return np.asarray(result).astype(dtype, copy=False)
         raise TypeError(f"{type(value).__name__} is not part of a tensor expression")
 

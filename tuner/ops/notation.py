@@ -1,6 +1,7 @@
 """Builds a program from index notation: resolves names, infers ranges and checks reads."""
 
 import ast
+import math
 import unicodedata
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -8,14 +9,18 @@ from dataclasses import dataclass, field, replace
 from tuner.base.dtypes import DType
 from tuner.base.errors import InputError, suggest
 from tuner.ir.simplify import simplify_value
-from tuner.ir.value import cast
+from tuner.ir.value import Const, Op, Value, call
 from tuner.ops.limits import MAX_RANK, check_size
+from tuner.ops.narrow import converted, stored_as, widened
+from tuner.ops.positions import position_statements
 from tuner.ops.program import Axis, Input, Program, Statement, Tensor
 from tuner.ops.subscripts import find_stray_read
 from tuner.ops.syntax import Line, line_error, split_statements, subscripts_of
-from tuner.ops.translate import NAMED_NUMBERS, Translator
+from tuner.ops.translate import Translator
+from tuner.ops.type_rules import CASTS, NAMED_NUMBERS, TypeRules
 
 DEFAULT_CONSTANTS = ("weight", "bias", "gamma", "beta")
+_MOST_STATEMENTS_A_LINE = 4
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,8 @@ def build_program(definition: Definition) -> Program:
         if (usual := unicodedata.normalize("NFKC", name)) != name:
             raise InputError(f"shapes: spell {name!a:.80} as {usual!a:.80}, as Python would")
     defined = {line.target for line in lines}
+    read = {label for line in lines for label in _tensors_read(line, defined)}
+    wanted = definition.outputs or [line.target for line in lines if line.target not in read]
     tensors: dict[str, Tensor] = {}
     statements: list[Statement] = []
     for line in lines:
@@ -45,9 +52,10 @@ def build_program(definition: Definition) -> Program:
             raise line_error(line.number, f"{line.target} is already defined")
         for label in _tensors_read(line, defined | set(definition.shapes)):
             if label not in tensors:
-                name = f"in{len(tensors) - len(statements)}"
+                name = f"in{sum(isinstance(tensor, Input) for tensor in tensors.values())}"
                 tensors[label] = _input(name, label, line, definition, defined)
-        statements.append(_statement(f"s{len(statements)}", line, definition, tensors))
+        names = [f"s{len(statements) + n}" for n in range(_MOST_STATEMENTS_A_LINE)]
+        statements += _statements(names, line, definition, tensors, line.target in wanted)
         tensors[line.target] = statements[-1]
 
     inputs = tuple(tensor for tensor in tensors.values() if isinstance(tensor, Input))
@@ -58,9 +66,7 @@ def build_program(definition: Definition) -> Program:
     )
     _check_names("constant", definition.constant or (), [tensor.label for tensor in inputs])
     _check_names("outputs", definition.outputs or (), defined)
-    read = {label for line in lines for label in _tensors_read(line, tensors)}
-    wanted = definition.outputs or [line.target for line in lines if line.target not in read]
-    outputs = tuple(statement.name for statement in statements if statement.label in wanted)
+    outputs = tuple(tensor.name for label, tensor in tensors.items() if label in wanted)
     program = Program(inputs, _live(statements, outputs), outputs)
     check_size(program)
     return program
@@ -119,8 +125,73 @@ def _input(name: str, label: str, line: Line, definition: Definition, defined: s
     return Input(name, tuple(definition.shapes[label]), dtype, label in constant, label)
 
 
+def _statements(
+    names: Sequence[str],
+    line: Line,
+    definition: Definition,
+    tensors: Mapping[str, Tensor],
+    is_output: bool,
+) -> Sequence[Statement]:
+    """The last is the line's result. They take their names from the start of `names`."""
+    declared = definition.dtypes.get(line.target)
+    match line.expression:
+        case ast.Call(ast.Name(function)) if not line.combine:
+            declared = declared or CASTS.get(function)
+    computed = None if line.wants_position else declared
+    statement = _statement(names[0], line, definition, tensors, computed)
+    if line.wants_position:
+        return _positions(statement, names, line, declared or DType.INT64)
+    if is_output and not declared and definition.dtype.wide == statement.dtype:
+        declared = definition.dtype
+    if declared == DType.BOOL and statement.dtype != DType.BOOL:
+        is_true = call(Op.NE, statement.element(), Const(0, statement.dtype))
+        return statement, Statement(names[1], statement.axes, is_true, label=line.target)
+    if not statement.combine or statement.dtype == (declared or statement.dtype):
+        return [replace(statement, body=converted(statement.body, declared or statement.dtype))]
+    assert declared
+    return stored_as(replace(statement, name=names[1]), declared, names[0])
+
+
+def _positions(
+    extreme: Statement, names: Sequence[str], line: Line, dtype: DType
+) -> Sequence[Statement]:
+    count = extreme.iterations // math.prod(extreme.shape)
+    if not dtype.is_integer or count - 1 > dtype.extremes[1]:
+        raise line_error(line.number, f"{dtype} cannot hold the positions in {line.target}")
+    return position_statements(extreme, names, dtype)
+
+
+def _body(
+    line: Line,
+    axes: Mapping[str, str],
+    definition: Definition,
+    tensors: Mapping[str, Tensor],
+    declared: DType | None,
+) -> Value:
+    """Floats are computed in the widest type that the line reads, writes or casts to."""
+    calls = (node.func for node, _ in _nodes(line.expression) if isinstance(node, ast.Call))
+    named = [CASTS.get(function.id) for function in calls if isinstance(function, ast.Name)]
+    named += [declared, *(tensors[label].dtype for label in _tensors_read(line, tensors))]
+    usual = definition.dtype.wide if definition.dtype.is_float else DType.FLOAT32
+    floats = (dtype.wide for dtype in named if dtype and dtype.is_float)
+    types = TypeRules(tensors, max(floats, key=lambda dtype: dtype.size, default=usual))
+    dtype = types.of(line.expression)
+    if declared and declared.is_integer and not (dtype and dtype.is_float):
+        dtype = max(dtype or declared.wide, declared.wide, key=lambda dtype: dtype.size)
+    elif declared and declared.is_float and line.combine:
+        dtype = types.real
+    translator = Translator(line.number, tensors, axes, types, dtype or types.real)
+    if declared == DType.BOOL and not line.combine:
+        return translator.condition(line.expression)
+    return widened(translator.number(line.expression))
+
+
 def _statement(
-    name: str, line: Line, definition: Definition, tensors: Mapping[str, Tensor]
+    name: str,
+    line: Line,
+    definition: Definition,
+    tensors: Mapping[str, Tensor],
+    declared: DType | None,
 ) -> Statement:
     if clash := set(line.indices) & {*tensors, line.target}:
         raise line_error(line.number, f"{min(clash)} names both a tensor and an index")
@@ -137,17 +208,14 @@ def _statement(
     names = {label: f"a{i}" for i, label in enumerate(line.indices)}
     names |= {label: f"r{i}" for i, label in enumerate(reduced)}
 
-    read = [tensors[label].dtype for label in _tensors_read(line, tensors)]
-    declared = definition.dtypes.get(line.target)
-    widest = max([*read, *filter(None, [declared])], key=lambda d: d.size, default=definition.dtype)
-    body = Translator(line.number, tensors, names, widest).number(line.expression)
+    body = _body(line, names, definition, tensors, declared)
 
     axes = [Axis(names[label], _extent(label, line, definition, tensors), label) for label in names]
     rank = len(line.indices)
     statement = Statement(
         name,
         tuple(axes[:rank]),
-        cast(body, declared or widest),
+        body,
         line.combine,
         tuple(axes[rank:]),
         line.target,

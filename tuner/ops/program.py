@@ -15,7 +15,19 @@ from tuner.base.dtypes import DType
 from tuner.ir.bounds import Facts
 from tuner.ir.index import ZERO, Index, flatten, variable
 from tuner.ir.simplify import simplify_index
-from tuner.ir.value import Load, Op, Take, Value, loads, reads, walk
+from tuner.ir.value import (
+    Call,
+    Const,
+    FromIndex,
+    Load,
+    Op,
+    Take,
+    Value,
+    children,
+    loads,
+    reads,
+    walk,
+)
 
 
 @dataclass(frozen=True)
@@ -82,6 +94,20 @@ class Statement:
     @cached_property
     def takes(self) -> tuple[Take, ...]:
         return tuple(node for node in walk(self.body) if isinstance(node, Take))
+
+    @cached_property
+    def stored_sources(self) -> frozenset[str]:
+        """The tensors that must be computed before its task begins.
+
+        Those are its tables, and one in which it seeks an extreme's position: if that were
+        computed twice, no element might equal the extreme.
+        """
+        names = {take.tensor for take in self.takes}
+        match self.combine, self.body:
+            case Op.MIN | Op.MAX, Call(Op.SELECT, (condition, FromIndex(), Const())):
+                equalities = (n for n in walk(condition) if isinstance(n, Call) and n.op == Op.EQ)
+                names.update(load.tensor for test in equalities for load in loads(test.args[0]))
+        return frozenset(names)
 
     def facts(self) -> Facts:
         facts = Facts()
@@ -151,9 +177,17 @@ class Program:
         limits = dict(of_outputs)
 
         def pass_on(value: Value, limit: int) -> None:
-            for read in reads(value):
-                if read.dtype.is_integer:
-                    limits[read.tensor] = min(limits.get(read.tensor, limit), limit)
+            match value:
+                case Load(name) | Take(name) if value.dtype.is_integer:
+                    limits[name] = min(limits.get(name, limit), limit)
+                case Call(Op.LT, (coordinate, Const(end))) if end > 0:
+                    pass_on(coordinate, int(end))
+                case Call(Op.SELECT | Op.AND, parts):
+                    for part in parts:
+                        pass_on(part, limit)
+                case Call() if value.dtype.is_integer:
+                    for child in children(value):
+                        pass_on(child, limit)
 
         for statement in reversed(self.statements):
             for take in statement.takes:

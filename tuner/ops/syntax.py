@@ -9,8 +9,9 @@ from tuner.base.errors import InputError
 from tuner.ir.value import Op
 from tuner.ops.limits import MAX_NESTING, MAX_SOURCE_CHARACTERS, MAX_STATEMENTS
 
-_STATEMENT = re.compile(r"(\w+\s*(?:\[[^\]]*\])?)\s*(\+=|\bmax=|\bmin=|=(?!=))(.*)")
+_STATEMENT = re.compile(r"(\w+\s*(?:\[[^\]]*\])?)\s*(\+=|\b(?:arg)?(?:max|min)=|=(?!=))(.*)")
 _COMBINERS = {"=": None, "+=": Op.ADD, "max=": Op.MAX, "min=": Op.MIN}
+_ARG = "arg"
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,8 @@ class Line:
     indices: tuple[str, ...]
     combine: Op | None
     expression: ast.expr
+    wants_position: bool = False
+    """Of the extreme, instead of its value."""
 
 
 def line_error(number: int, message: str) -> InputError:
@@ -45,7 +48,10 @@ def subscripts_of(node: ast.Subscript) -> list[ast.expr]:
 def _parse_line(number: int, text: str) -> Line:
     match = _STATEMENT.fullmatch(text)
     if not match:
-        expected = "expected `name[indices] = expression`, or the same with +=, max= or min="
+        expected = (
+            "expected `name[indices] = expression`, "
+            "or the same with +=, max=, min=, argmax= or argmin="
+        )
         raise line_error(number, f"syntax error in {text[:80]!r}: {expected}")
     match _parse_expression(number, match[1]):
         case ast.Name(target):
@@ -57,7 +63,11 @@ def _parse_line(number: int, text: str) -> Line:
     indices = tuple(node.id for node in subscripts if isinstance(node, ast.Name))
     if len(set(indices)) != len(subscripts):
         raise line_error(number, f"the subscripts of {match[1].strip()} must be distinct names")
-    return Line(number, target, indices, _COMBINERS[match[2]], _parse_expression(number, match[3]))
+    combine, expression = (
+        _COMBINERS[match[2].removeprefix(_ARG)],
+        _parse_expression(number, match[3]),
+    )
+    return Line(number, target, indices, combine, expression, match[2].startswith(_ARG))
 
 
 def _parse_expression(number: int, text: str) -> ast.expr:

@@ -2,7 +2,6 @@
 
 import ast
 import itertools
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
@@ -11,17 +10,21 @@ import numpy as np
 from tuner.base.dtypes import DType
 from tuner.base.errors import InputError, suggest
 from tuner.ir.index import ZERO, Index, constant, variable
-from tuner.ir.value import Const, FromIndex, Holds, Load, Op, Value, all_of, call, cast, walk
+from tuner.ir.value import Const, FromIndex, Holds, Op, Value, all_of, call, cast, walk
 from tuner.ops.limits import MAX_DIVISION_NESTING, MAX_ELEMENTS, MAX_EXPRESSION_NODES
+from tuner.ops.narrow import converted
+from tuner.ops.positions import take_at
 from tuner.ops.program import Tensor
 from tuner.ops.syntax import line_error, subscripts_of
+from tuner.ops.type_rules import CASTS, NAMED_NUMBERS, TypeRules
 
 _UNARY = (
     *(Op.ABS, Op.SQRT, Op.FLOOR, Op.CEIL, Op.EXP, Op.LOG, Op.SIN, Op.COS),
     *(Op.TANH, Op.ERF, Op.SIGMOID, Op.GELU, Op.SILU, Op.MISH),
 )
 _ARITIES = dict.fromkeys(map(str, _UNARY), 1) | {
-    **{"relu": 1, "rsqrt": 1, "pow": 2, "min": 2, "max": 2, "where": 3}
+    **{"relu": 1, "rsqrt": 1, "pow": 2, "min": 2, "max": 2, "where": 3},
+    **dict.fromkeys(CASTS, 1),
 }
 _ARITHMETIC: dict[type[ast.operator], Op] = {
     **{ast.Add: Op.ADD, ast.Sub: Op.SUB, ast.Mult: Op.MUL, ast.Div: Op.DIV, ast.Mod: Op.MOD},
@@ -32,7 +35,6 @@ _COMPARISONS: dict[type[ast.cmpop], tuple[Op, bool]] = {
     **{ast.Lt: (Op.LT, False), ast.LtE: (Op.LE, False), ast.Eq: (Op.EQ, False)},
     **{ast.Gt: (Op.LT, True), ast.GtE: (Op.LE, True), ast.NotEq: (Op.NE, False)},
 }
-NAMED_NUMBERS = {"inf": math.inf, "pi": math.pi}
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,9 @@ class Translator:
     """By label."""
     axes: Mapping[str, str]
     """Canonical names by label."""
+    types: TypeRules
     dtype: DType
+    """What the node at hand is computed in, unless it has a type of its own."""
 
     def number(self, node: ast.expr) -> Value:
         return self._as_number(self._value(node))
@@ -58,14 +62,19 @@ class Translator:
     def _const(self, number: float) -> Const:
         try:
             with np.errstate(over="ignore"):
-                return Const(float(np.dtype(self.dtype).type(number)), self.dtype)
+                return Const(np.dtype(self.dtype).type(number).item(), self.dtype)
         except OverflowError:
-            raise self._error("a number is too large") from None
+            raise self._error(f"a number is too large for {self.dtype}") from None
 
-    def _condition(self, node: ast.expr) -> Value:
+    def condition(self, node: ast.expr) -> Value:
         if isinstance(node, ast.BoolOp):
-            return self._checked(self._logic(node.op, [*map(self._condition, node.values)]))
-        return self._as_condition(self._value(node))
+            return self._checked(self._logic(node.op, [*map(self.condition, node.values)]))
+        own = self._for(node)
+        return own._as_condition(own._value(node))
+
+    def _for(self, *nodes: ast.expr) -> "Translator":
+        """For operands whose type does not depend on where their result is used."""
+        return replace(self, dtype=self.types.common(nodes) or self.types.real)
 
     def _as_condition(self, value: Value) -> Value:
         return value if value.dtype == DType.BOOL else call(Op.NE, value, self._const(0))
@@ -95,7 +104,9 @@ class Translator:
         return isinstance(node, ast.Constant) and type(node.value) is int
 
     def _value(self, node: ast.expr) -> Value:
-        return self._checked(self._unchecked_value(node))
+        own = self.types.of(node) or self.dtype
+        value = self._checked(replace(self, dtype=own)._unchecked_value(node))
+        return value if value.dtype == DType.BOOL else cast(value, self.dtype)
 
     def _checked(self, value: Value) -> Value:
         # Powers and chained comparisons repeat operands, so short text can grow exponentially.
@@ -109,7 +120,7 @@ class Translator:
         if (index := self._index(node)) is not None:
             return self._const(index.const) if index.is_const else FromIndex(index, self.dtype)
         match node:
-            case ast.BinOp() if self.dtype != DType.FLOAT64 and self._is_whole(node):
+            case ast.BinOp() if self.dtype == DType.FLOAT32 and self._is_whole(node):
                 # Such as (i * j) % n: float32 would lose whole numbers from 2**24 on.
                 return cast(replace(self, dtype=DType.FLOAT64).number(node), self.dtype)
             case ast.Constant(int(number) | float(number)):
@@ -128,9 +139,11 @@ class Translator:
             case ast.UnaryOp(ast.UAdd(), operand):
                 return self.number(operand)
             case ast.UnaryOp(ast.Not(), operand):
-                return call(Op.NOT, self._condition(operand))
+                return call(Op.NOT, self.condition(operand))
             case ast.BinOp(left, ast.Pow(), right):
                 return self._power(self.number(left), self.number(right))
+            case ast.BinOp(left, ast.FloorDiv(), right) if self.dtype.is_integer:
+                return _floor_quotient(self.number(left), self.number(right))
             case ast.BinOp(left, op, right) if type(op) in _ARITHMETIC:
                 return call(_ARITHMETIC[type(op)], self.number(left), self.number(right))
             case ast.BoolOp(op, operands):
@@ -146,6 +159,9 @@ class Translator:
     def _power(self, base: Value, exponent: Value) -> Value:
         if isinstance(exponent, Const) and exponent.value in (1, 2, 3, 4):
             return _fold(Op.MUL, [base] * int(exponent.value))
+        if self.dtype.is_integer:
+            real = (cast(operand, DType.FLOAT64) for operand in (base, exponent))
+            return cast(call(Op.POW, *real), self.dtype)
         return call(Op.POW, base, exponent)
 
     def _compare(self, left: ast.expr, comparison: ast.cmpop, right: ast.expr) -> Value:
@@ -154,7 +170,7 @@ class Translator:
             left, right = right, left
         a, b = self._index(left), self._index(right)
         if a is None or b is None:
-            return call(op, self.number(left), self.number(right))
+            return call(op, *map(self._for(left, right).number, (left, right)))
         if op in (Op.LT, Op.LE):
             return Holds(b - a - int(op == Op.LT))
         if op == Op.EQ:
@@ -168,8 +184,10 @@ class Translator:
             return _fold(Op(name), [*map(self.number, args)])
         if len(args) != _ARITIES[name]:
             raise self._error(f"{name} takes {_ARITIES[name]} argument(s), not {len(args)}")
+        if name in CASTS:
+            return self._cast(args[0], CASTS[name])
         if name == "where":
-            return call(Op.SELECT, self._condition(args[0]), *map(self.number, args[1:]))
+            return call(Op.SELECT, self.condition(args[0]), *map(self.number, args[1:]))
         operands = [*map(self.number, args)]
         match name:
             case "relu":
@@ -180,6 +198,12 @@ class Translator:
                 return self._power(*operands)
         return call(Op(name), *operands)
 
+    def _cast(self, node: ast.expr, dtype: DType) -> Value:
+        if dtype == DType.BOOL:
+            return self.condition(node)
+        operand = replace(self, dtype=self.types.of(node) or dtype.wide).number(node)
+        return converted(operand, dtype)
+
     def _load(self, label: str, nodes: list[ast.expr]) -> Value:
         tensor = self.tensors[label]
         if len(nodes) != len(tensor.shape):
@@ -187,15 +211,19 @@ class Translator:
                 f"{label} has shape {list(tensor.shape)}, so it takes {len(tensor.shape)} "
                 f"subscript(s), not {len(nodes)}"
             )
-        subscripts = []
-        for node in nodes:
-            if (index := self._index(node)) is None:
-                raise self._error(
-                    f"the subscript {ast.unparse(node)[:80]!r} of {label} is not affine: use "
-                    "indices, +, -, and *, // and % by whole constants (positive for // and %)"
-                )
-            subscripts.append(index)
-        return cast(Load(tensor.name, tuple(subscripts), tensor.dtype), self.dtype)
+        subscripts = [self._subscript(label, node) for node in nodes]
+        return take_at(tensor.name, tensor.shape, tensor.dtype, subscripts)
+
+    def _subscript(self, label: str, node: ast.expr) -> Index | Value:
+        if (index := self._index(node)) is not None:
+            return index
+        if (dtype := self.types.of(node)) and dtype.is_integer:
+            return self._for(node).number(node)
+        raise self._error(
+            f"the subscript {ast.unparse(node)[:80]!r} of {label} is not affine: use "
+            "indices, +, -, and *, // and % by whole constants (positive for // and %). "
+            "One that is data must be an integer, as int64(...) makes it"
+        )
 
     def _index(self, node: ast.expr) -> Index | None:
         """The expression as an index, if it is one whose constants are small enough."""
@@ -237,6 +265,15 @@ def _index_arithmetic(a: Index, op: ast.operator, b: Index) -> Index | None:
         case ast.Mod() if b.is_const and b.const > 0:
             return a % b.const
     return None
+
+
+def _floor_quotient(a: Value, b: Value) -> Value:
+    """Integers' own division rounds toward zero."""
+    toward_zero = call(Op.DIV, a, b)
+    rest = call(Op.SUB, a, call(Op.MUL, toward_zero, b))
+    is_exact = call(Op.EQ, rest, call(Op.MOD, a, b))
+    is_kept = call(Op.OR, is_exact, call(Op.EQ, b, Const(0, b.dtype)))
+    return call(Op.SUB, toward_zero, call(Op.SELECT, is_kept, Const(0, a.dtype), Const(1, a.dtype)))
 
 
 def _division_depth(index: Index) -> int:

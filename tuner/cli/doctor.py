@@ -11,11 +11,11 @@ from tuner.base.errors import InputError, TunerError
 from tuner.base.settings import Settings
 from tuner.base.target import host_target
 from tuner.base.version import VERSION
+from tuner.catalogue.workload import operator_task
 from tuner.codegen.toolchain import compiler_command
 from tuner.driver.client import Client
 from tuner.driver.workbench import Workbench
 from tuner.measure.device import CandidateError, LocalDevice
-from tuner.ops.workload import operator_task
 from tuner.store.database import Database
 
 

@@ -107,11 +107,13 @@ def plan_build(
 ) -> Build:
     graph, target = source.graph, lookup.resolve_target(target_name, entries, warn)
     if threads is None:
-        threads = lookup.resolve_threads([*graph.distinct, *source.other_keys], target, entries)
+        keys = [*graph.distinct, *source.tuned_keys.values()]
+        threads = lookup.resolve_threads(keys, target, entries)
     threads, choices = thread_count(threads), {}
     for key, call in graph.distinct.items():
         bench = Workbench(call.task, target.arch, threads, call.fixed)
-        choices[key] = lookup.choices(bench, [key, *source.other_keys], target, entries, warn)
+        keys = [key, source.tuned_keys.get(key, key)]
+        choices[key] = lookup.choices(bench, keys, target, entries, warn)
     return Build(graph, target, threads, choices)
 
 

@@ -49,7 +49,7 @@ class ModelTimer:
                 ]
         except BUILD_FAILURES as error:
             raise as_candidate_error(error) from None
-        limit_s = 60 + sum(call.task.flops for call in graph.calls) / _SLOWEST_FLOPS
+        limit_s = 60 + sum(call.task.flops * call.steps for call in graph.calls) / _SLOWEST_FLOPS
         limit_s += sum(tensor.bytes for tensor in graph.constants) / _SLOWEST_BYTES_PER_S
         with self._resources.device() as device:
             samples = device.profile(
@@ -59,7 +59,10 @@ class ModelTimer:
         return [
             Timing(
                 rounds.sum(axis=1).tolist(),
-                {key: rounds[:, keys == key].mean(axis=1).tolist() for key in graph.distinct},
+                {
+                    k: (rounds[:, keys == k].sum(axis=1) / n).tolist()
+                    for k, n in graph.counts.items()
+                },
             )
             # A kernel may take less than the clock's step.
             for rounds in np.maximum(samples, 1e-6)

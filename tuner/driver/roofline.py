@@ -9,12 +9,12 @@ from tuner.base.cpus import KIB, Architecture
 from tuner.base.dtypes import DType
 from tuner.base.errors import TunerError
 from tuner.base.target import parse_target
+from tuner.catalogue.workload import operator_task
 from tuner.codegen.toolchain import build_library
 from tuner.driver.resources import Resources
 from tuner.driver.workbench import Workbench
 from tuner.ops.task import Task
 from tuner.ops.task_graph import tensor_infos
-from tuner.ops.workload import operator_task
 from tuner.store import rooflines
 from tuner.store.database import Database
 from tuner.store.tables import RooflineRow

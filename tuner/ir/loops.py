@@ -30,7 +30,20 @@ class Vectorize:
     """Vectors per iteration. In a reduction each has its own accumulator."""
 
 
-LoopMark = Parallel | Unroll | Vectorize
+@dataclass(frozen=True, slots=True)
+class Threads:
+    """On a GPU, `count` threads of a block take a loop's iterations in turn."""
+
+    count: int
+    reduces: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class DoubleBuffer:
+    """On a GPU, each iteration fetches what the next one stages while it computes."""
+
+
+LoopMark = Parallel | Unroll | Vectorize | Threads | DoubleBuffer
 
 
 class Scope(StrEnum):
@@ -42,6 +55,10 @@ class Scope(StrEnum):
     THREAD = "thread"
     REGISTER = "register"
     """Small enough for the stack, and kept in variables where the accesses allow."""
+    BLOCK = "block"
+    """What the threads of one GPU block share."""
+    HALVED = "halved"
+    """The same, in two halves that a loop's iterations use in turn."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -136,7 +153,33 @@ class Prefetch:
     offset: Index
 
 
-Stmt = For | Block | If | Allocate | Store | Declare | Let | Assign | Transpose | Prefetch
+@dataclass(frozen=True, slots=True)
+class EachThread:
+    """What differs among a block's threads. All of them take the same path between these."""
+
+    body: Stmt
+
+
+@dataclass(frozen=True, slots=True)
+class Barrier:
+    """Waits for a block's threads, and for their writes to its memory."""
+
+    global_memory: bool
+    """Also for their writes to the stage's result."""
+
+
+@dataclass(frozen=True, slots=True)
+class CombineLanes:
+    """Gives each of `lanes` neighbouring threads of a warp the combination of their variables."""
+
+    variable: Local
+    combine: Op
+    lanes: int
+
+
+_GpuStmt = EachThread | Barrier | CombineLanes
+_CpuStmt = Transpose | Prefetch
+Stmt = For | Block | If | Allocate | Store | Declare | Let | Assign | _CpuStmt | _GpuStmt
 NOTHING = Block()
 
 
@@ -148,6 +191,8 @@ class Stage:
     writes: Buffer
     reads: tuple[Buffer, ...]
     body: Stmt
+    also_writes: tuple[Buffer, ...] = ()
+    """Outputs of the same shape, computed piece by piece inside its loops."""
 
     @property
     def parallel(self) -> bool:
@@ -174,7 +219,7 @@ def map_children(statement: Stmt, change: Callable[[Stmt], Stmt]) -> Stmt:
             return block(map(change, body))
         case If(condition, then, otherwise):
             return If(condition, change(then), change(otherwise))
-        case For() | Allocate() | Declare() | Let():
+        case For() | Allocate() | Declare() | Let() | EachThread():
             return replace(statement, body=change(statement.body))
     return statement
 
@@ -185,7 +230,7 @@ def children(statement: Stmt) -> tuple[Stmt, ...]:
             return body
         case If(_, then, otherwise):
             return then, otherwise
-        case For() | Allocate() | Declare() | Let():
+        case For() | Allocate() | Declare() | Let() | EachThread():
             return (statement.body,)
     return ()
 

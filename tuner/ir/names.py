@@ -1,4 +1,4 @@
-"""Turns users' labels into identifiers that are safe in C and in isl's notation."""
+"""Turns users' labels into identifiers that are safe in C, CUDA, OpenCL C and isl's notation."""
 
 import re
 from collections.abc import Container
@@ -11,7 +11,12 @@ _RESERVED = re.compile(
     |typeof\w*|union|unix|unsigned|void|volatile|while
     |and|ceild?|exists|floord?|implies|infinity|infty|max|min|mod|nan|not|or|rat
     |item
-    |tt_\w*|\w*_t|[fiu](32|64)(x\d+\w*)?
+    |catch|class|compl|concept|\w*_cast|\w*_eq|bit(and|or)|co_\w+|consteval|constinit|decltype
+    |delete|explicit|export|friend|mutable|namespace|new|noexcept|operator|private|protected|public
+    |requires|template|this|throw|try|typeid|typename|using|virtual|xor
+    |barrier|complex|constant|generic|global|imaginary|kernel|local|pipe|quad|uniform|vec_step
+    |(read|write)_(only|write)|cl_\w+|(u?(char|short|int|long)|half|float|double|bool)\d*
+    |tt_\w*|\w*_t|[fiu](8|16|32|64)(x\d+\w*)?
     """,
     re.VERBOSE,
 )

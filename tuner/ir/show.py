@@ -55,6 +55,10 @@ def show_mark(mark: ir.LoopMark) -> str:
             return f"unroll {factor}"
         case ir.Vectorize(lanes, count):
             return f"vectorize {count}x{lanes}"
+        case ir.Threads(count, reduces):
+            return f"{'reduce across' if reduces else 'threads'} {count}"
+        case ir.DoubleBuffer():
+            return "double buffer"
 
 
 def show_kernel(kernel: ir.Kernel) -> str:
@@ -98,7 +102,7 @@ def _lines(statement: ir.Stmt) -> Iterator[str]:
         case ir.Let(name, index, body):
             yield f"{name} = {index}"
             yield from _lines(body)
-        case ir.Declare(_, body):
+        case ir.Declare(_, body) | ir.EachThread(body):
             yield from _lines(body)
         case ir.Store(tensor, offset, value, combine, stride, active):
             lanes = _lanes(active, stride) if v.lanes_of(value) > 1 else ""
@@ -109,3 +113,7 @@ def _lines(statement: ir.Stmt) -> Iterator[str]:
             yield f"{target.name} = {show_value(value)}"
         case ir.Transpose(name, rows):
             yield f"{name} = transpose({', '.join(map(show_value, rows))})"
+        case ir.Barrier():
+            yield "barrier"
+        case ir.CombineLanes(variable, combine, lanes):
+            yield f"{variable.name} = {combine}_across({lanes}, {variable.name})"

@@ -7,6 +7,9 @@ from tuner.ir.index import Index
 from tuner.ir.loops import Allocate, For, Let, Parallel, Prefetch, Scope, Stage, Stmt, Store
 from tuner.ir.value import Call, Op, Read, VectorLoad, lanes_of
 
+_OWN_SCOPES = (Scope.THREAD, Scope.REGISTER, Scope.BLOCK, Scope.HALVED)
+"""What one iteration of the parallel loops has to itself."""
+
 
 def verify(stage: Stage) -> None:
     _check_unbound_variables(stage.body, frozenset())
@@ -37,6 +40,7 @@ def _check_unbound_variables(statement: Stmt, bound: frozenset[str]) -> None:
 def _check_undeclared_buffers(stage: Stage) -> None:
     statements = list(loops.walk(stage.body))
     writable = {stage.writes.name} | {s.buffer.name for s in statements if isinstance(s, Allocate)}
+    writable |= {buffer.name for buffer in stage.also_writes}
     written = {s.tensor for s in statements if isinstance(s, Store)}
     read = {n.tensor for n in loops.value_nodes(stage.body) if isinstance(n, Read | VectorLoad)}
     if stray := (written | (read - {buffer.name for buffer in stage.reads})) - writable:
@@ -59,5 +63,5 @@ def _check_write_races(stage: Stage) -> None:
     for inner in loops.walk(body):
         if isinstance(inner, For) and isinstance(inner.mark, Parallel):
             raise CompilerBugError(f"parallel loop {inner.var} is not an outermost, fixed one")
-        if isinstance(inner, Allocate) and inner.buffer.scope not in (Scope.THREAD, Scope.REGISTER):
+        if isinstance(inner, Allocate) and inner.buffer.scope not in _OWN_SCOPES:
             raise CompilerBugError(f"threads would race on {inner.buffer.name}")

@@ -4,9 +4,23 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
+from tuner.base.errors import ScheduleError
 from tuner.ir import loops
 from tuner.ir.index import ZERO, Index, flatten
-from tuner.ir.loops import Allocate, Buffer, For, If, Kernel, Scope, Stage, Stmt, Store, Vectorize
+from tuner.ir.loops import (
+    Allocate,
+    Buffer,
+    DoubleBuffer,
+    For,
+    If,
+    Kernel,
+    Scope,
+    Stage,
+    Stmt,
+    Store,
+    Threads,
+    Vectorize,
+)
 from tuner.ir.names import fresh_name
 from tuner.ir.value import (
     Holds,
@@ -28,6 +42,9 @@ from tuner.schedule.tree import Domain, Level, Nest, nests_of
 
 REGISTER_FILE_BYTES = 2048
 """The largest target's vector registers together. Anything larger goes in the workspace."""
+_BANKS = 32
+_ROW_PADDING = 4
+"""Spreads a column of a GPU block's memory over the banks, and keeps rows aligned for vectors."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +60,7 @@ class _Context:
     place: Place
     names: Mapping[str, str]
     storage: Mapping[str, _Storage]
+    on_gpu: bool
 
     def flat(self, read: Read) -> Read:
         box, name = self.storage[read.tensor], self.names[read.tensor]
@@ -66,7 +84,7 @@ class _Context:
 _Leaf = Callable[[_Context], Stmt]
 
 
-def build_loops(tree: Domain, fixed: frozenset[str]) -> Kernel:
+def build_loops(tree: Domain, fixed: frozenset[str], on_gpu: bool = False) -> Kernel:
     program = _flag_guarded_reads(tree.program)
     names: dict[str, str] = {}
     for tensor in program.tensors():
@@ -79,13 +97,15 @@ def build_loops(tree: Domain, fixed: frozenset[str]) -> Kernel:
         for t in program.tensors()
     }
     storage = {t.name: _Storage((ZERO,) * len(t.shape), t.shape) for t in program.tensors()}
-    context = _Context(Place.root(program, names.values()), names, storage)
+    context = _Context(Place.root(program, names.values(), on_gpu), names, storage, on_gpu)
     stages = []
     for root in nests_of(tree):
         inside = [program.statement(nest.statement) for nest in root.walk()]
         read = {name for s in inside for name in s.sources} - {s.name for s in inside}
         reads = tuple(buffer for name, buffer in buffers.items() if name in read)
-        stages.append(Stage(root.statement, buffers[root.statement], reads, _nest(root, context)))
+        also = tuple(buffers[s.name] for s in inside[1:] if s.name in program.outputs)
+        body = _nest(root, context)
+        stages.append(Stage(root.statement, buffers[root.statement], reads, body, also))
     inputs = tuple(buffers[tensor.name] for tensor in program.inputs)
     return Kernel(inputs, tuple(buffers[name] for name in program.outputs), tuple(stages))
 
@@ -106,11 +126,18 @@ def _flag_guarded_reads(program: Program) -> Program:
 def _nest(nest: Nest, context: _Context) -> Stmt:
     statement = context.place.program.statement(nest.statement)
     combine, levels = statement.combine, nest.levels
+    foreign = (Vectorize,) if context.on_gpu else (Threads, DoubleBuffer)
+    if any(isinstance(level.mark, foreign) for level in levels):
+        raise ScheduleError(f"{statement.name} is scheduled for another kind of target")
     if combine is None:
         return _loops(statement, levels, context, lambda c: c.store(statement, statement.body))
     initial = identity(combine, statement.dtype)
     reduced = {axis.name for axis in statement.reduce_axes}
     first = next(at for at, level in enumerate(levels) if level.loop.axis in reduced)
+    across_threads = any(isinstance(lv.mark, Threads) and lv.mark.reduces for lv in levels)
+    bound = [at for at, level in enumerate(levels) if isinstance(level.mark, Threads)]
+    if across_threads:
+        first = min(first, *bound)
     spatial = tuple(Level(lv.loop, lv.mark) for lv in levels[first:] if lv.loop.axis not in reduced)
     across_lanes = any(isinstance(lv.mark, Vectorize) and lv.loop.axis in reduced for lv in levels)
 
@@ -128,7 +155,8 @@ def _nest(nest: Nest, context: _Context) -> Stmt:
         return _bounded(statement, inner, store)
 
     spans = context.place.spans[statement.name]
-    if across_lanes or all(lv.mark or spans[lv.loop.axis].extent == 1 for lv in spatial):
+    is_in_registers = all(lv.mark or spans[lv.loop.axis].extent == 1 for lv in spatial)
+    if across_lanes or across_threads or is_in_registers:
         return _loops(statement, levels[:first], context, start_then_accumulate, levels[first:])
     # The reduction runs over a block in memory, which a pass of its own to clear would cost.
     return _loops(statement, levels, context, start_or_accumulate)
@@ -152,23 +180,35 @@ def _loops(
         return leaf(context)
     level, rest = levels[0], levels[1:]
     counter, place = context.place.enter(statement, level.loop)
-    storage, buffers = dict(context.storage), []
+    storage, buffers = dict(context.storage), {}
     if level.producers:
         _, *below = Nest(statement.name, levels + leaf_levels).walk()
         place = place.narrow(statement.name, [nest.statement for nest in below])
     for nest in level.producers:
         producer = place.program.statement(nest.statement)
+        if producer.name in place.program.outputs:
+            continue
         spans = [place.spans[producer.name][axis.name] for axis in producer.axes]
-        box = _Storage(tuple(span.start for span in spans), tuple(span.extent for span in spans))
+        shape = tuple(span.extent for span in spans)
+        box = _Storage(tuple(s.start for s in spans), _padded(shape) if context.on_gpu else shape)
         size = math.prod(box.shape)
         small = size * producer.dtype.size <= REGISTER_FILE_BYTES
         scope = Scope.REGISTER if small else Scope.THREAD
-        buffers.append(Buffer(context.names[producer.name], producer.dtype, size, scope))
+        buffers[producer.name] = Buffer(context.names[producer.name], producer.dtype, size, scope)
         storage[producer.name] = box
     context = replace(context, place=place, storage=storage)
     body = _loops(statement, rest, context, leaf, leaf_levels)
-    for nest, buffer in reversed([*zip(level.producers, buffers, strict=True)]):
-        body = Allocate(buffer, loops.block([_nest(nest, context), body]))
-    if counter.name is None:
+    for nest in reversed(level.producers):
+        body = loops.block([_nest(nest, context), body])
+        if nest.statement in buffers:
+            body = Allocate(buffers[nest.statement], body)
+    # A thread loop of one iteration still decides which threads take the others.
+    if counter.name is None and not isinstance(level.mark, Threads):
         return body
-    return For(counter.name, counter.extent, counter.limits, body, level.mark)
+    return For(counter.name or "tt_once", counter.extent, counter.limits, body, level.mark)
+
+
+def _padded(shape: tuple[int, ...]) -> tuple[int, ...]:
+    if math.prod(shape[:-1]) == 1 or shape[-1] % _BANKS:
+        return shape
+    return (*shape[:-1], shape[-1] + _ROW_PADDING)

@@ -165,7 +165,7 @@ class Harness:
 
 
 def compare(name: str, result: NDArray[Any], expected: Expected) -> None:
-    got, wanted = result.take(expected.positions), expected.values
+    got, wanted = result.take(expected.positions).astype(np.float64), expected.values
     with np.errstate(invalid="ignore"):
         # Where the tolerance is not finite, rounding alone may decide the value.
         is_open = np.isfinite(wanted) & ~np.isfinite(expected.tolerances)

@@ -107,4 +107,4 @@ def aligned_bytes(size: int) -> tuple[NDArray[np.uint8], int]:
 def write_weights(file: IO[bytes], fingerprint: str, constants: Iterable[NDArray[Any]]) -> None:
     file.write(weights_header(fingerprint))
     for array in constants:
-        file.write(np.ascontiguousarray(array).data)
+        file.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)

@@ -33,9 +33,9 @@ class _Position:
         return f"{self.statement.name}[{', '.join((*self.outer, *axes))}]"
 
 
-def show_tree(tree: Domain) -> str:
+def show_tree(tree: Domain, whole_boxes: bool = False) -> str:
     names = {axis.name for s in tree.program.statements for axis in s.all_axes}
-    place = Place.root(tree.program, names)
+    place = Place.root(tree.program, names, whole_boxes)
     roots = [_Position(tree.program.statement(f.statement), place) for f in tree.child.children]
     lines = [f'domain: "{{ {"; ".join(map(_instances, roots))} }}"', "child:"]
     return "\n".join([*lines, *_indented(_sequence(tree.child.children, roots))])

@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+from tuner.base.abi import MAX_THREADS
 from tuner.base.errors import ScheduleError
-from tuner.ir.loops import LoopMark, Parallel, Unroll, Vectorize
+from tuner.ir.loops import DoubleBuffer, LoopMark, Parallel, Threads, Unroll, Vectorize
 from tuner.schedule import legality
 from tuner.schedule.tree import Domain, Level, Loop, Nest, nests_of, tree_of
 
@@ -60,7 +61,7 @@ def compute_at(tree: Domain, producer: str, host: str, loop: str) -> Domain:
 
 
 def parallel(tree: Domain, statement: str, loops: tuple[str, ...], dynamic: bool) -> Domain:
-    """Shares the outermost loops' iterations, fused into one range, among the threads."""
+    """Shares the outermost loops' iterations, fused into one range, among threads or GPU blocks."""
     return _mark(tree, statement, loops, Parallel(dynamic))
 
 
@@ -78,13 +79,38 @@ def vectorize(tree: Domain, statement: str, loop: str, lanes: int, count: int) -
     return _mark(tree, statement, (loop,), Vectorize(lanes, count))
 
 
-def _mark(tree: Domain, statement: str, loops: tuple[str, ...], mark: LoopMark) -> Domain:
-    def set_mark(level: Level) -> Level:
-        if level.mark:
-            raise ScheduleError(f"{level.loop.name} of {statement} is already marked")
-        return replace(level, mark=mark)
+def bind_threads(tree: Domain, statement: str, loops: tuple[tuple[str, int], ...]) -> Domain:
+    """Gives neighbouring loops, each with a count, to a GPU block's threads, the last the fastest.
 
-    return _edit_loops(tree, statement, loops, set_mark)
+    Thread `t` of `count` takes iterations `t`, `t + count` and so on. Producers outside these loops
+    are in the block's memory. The last may be a reduction's, for a power of two of threads.
+    """
+    owner = {s.name: s for s in tree.program.statements}.get(statement)
+    reduced = {axis.name for axis in owner.reduce_axes} if owner else set()
+    counts = dict(loops)
+    if not all(0 < count <= MAX_THREADS for count in counts.values()):
+        raise ScheduleError(f"a loop takes between 1 and {MAX_THREADS} threads")
+
+    def bind(level: Level) -> Level:
+        mark = Threads(counts[level.loop.name], level.loop.axis in reduced)
+        return _marked(statement, level, mark)
+
+    return _edit_loops(tree, statement, tuple(counts), bind)
+
+
+def double_buffer(tree: Domain, statement: str, loop: str) -> Domain:
+    """Fetches the copies that a GPU block stages inside a loop one iteration ahead."""
+    return _mark(tree, statement, (loop,), DoubleBuffer())
+
+
+def _mark(tree: Domain, statement: str, loops: tuple[str, ...], mark: LoopMark) -> Domain:
+    return _edit_loops(tree, statement, loops, lambda level: _marked(statement, level, mark))
+
+
+def _marked(statement: str, level: Level, mark: LoopMark) -> Level:
+    if level.mark:
+        raise ScheduleError(f"{level.loop.name} of {statement} is already marked")
+    return replace(level, mark=mark)
 
 
 def _position(levels: Levels, loop: str) -> int:

@@ -51,14 +51,16 @@ class Place:
     facts: Facts
     reserved: frozenset[str]
     """Names that loop variables must avoid."""
+    whole_boxes: bool = False
+    """A producer's box ends with its tensor, not with its consumers' tails, as suits a GPU."""
 
     @staticmethod
-    def root(program: Program, reserved: Collection[str] = ()) -> Place:
+    def root(program: Program, reserved: Collection[str] = (), whole_boxes: bool = False) -> Place:
         spans = {
             s.name: {axis.name: Span(ZERO, axis.extent) for axis in s.all_axes}
             for s in program.statements
         }
-        return Place(program, spans, Facts(), frozenset(reserved))
+        return Place(program, spans, Facts(), frozenset(reserved), whole_boxes)
 
     def enter(self, statement: Statement, loop: Loop) -> tuple[Counter, Place]:
         axis = next(axis for axis in statement.all_axes if axis.name == loop.axis)
@@ -76,6 +78,8 @@ class Place:
             offset, facts = variable(name) * step, facts.within(name, max(extent, 1), counts_kept)
         left = [length - offset for length in (constant(span.extent), *limits) if step > 1]
         inner = Span(span.start + offset, *_length(step, left, facts))
+        if self.whole_boxes and inner.extent < step:
+            inner = Span(inner.start, step, (*inner.limits, constant(inner.extent)))
         narrowed = {**self.spans, statement.name: {**spans, axis.name: inner}}
         return Counter(name, extent, counts_kept), replace(self, spans=narrowed, facts=facts)
 
@@ -95,9 +99,14 @@ class Place:
                 if consumer.name == host or consumer.name in producers
                 for load in consumer.reads(producer.name)
             ]
+            if producer.name in self.program.outputs:
+                # It must be whole in the end, so it keeps pace with the host.
+                reads = [(self.program.statement(host).element().subscripts, spans[host])]
             region = dict(spans[producer.name])
             for position, axis in enumerate(producer.axes if reads else ()):
                 images = [_image(read[position], axes, self.facts) for read, axes in reads]
+                if self.whole_boxes:
+                    images = [replace(image, limits=()) for image in images]
                 region[axis.name] = _cover(images, region[axis.name], self.facts)
             spans[producer.name] = region
         return replace(self, spans=spans)

@@ -10,6 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 from tuner.base.errors import ScheduleError
 from tuner.ops.program import Program
 from tuner.schedule import loop_steps, program_steps
+from tuner.schedule.contraction import stage_contraction
 from tuner.schedule.tree import Domain, unscheduled
 from tuner.schedule.winograd import winograd
 
@@ -25,12 +26,15 @@ STEPS: dict[str, Callable[..., Domain]] = {
     "stage_write": program_steps.stage_write,
     "split_reduction": program_steps.split_reduction,
     "reorder_storage": program_steps.reorder_storage,
+    "stage_contraction": stage_contraction,
     "tile": loop_steps.tile,
     "reorder": loop_steps.reorder,
     "compute_at": loop_steps.compute_at,
     "parallel": loop_steps.parallel,
     "unroll": loop_steps.unroll,
     "vectorize": loop_steps.vectorize,
+    "bind_threads": loop_steps.bind_threads,
+    "double_buffer": loop_steps.double_buffer,
 }
 
 

@@ -1,0 +1,1 @@
+"""Lowering for GPUs: a stage becomes the code of one thread of one block."""

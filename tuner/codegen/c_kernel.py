@@ -91,7 +91,7 @@ def stage_name(symbol: str, stage: Stage) -> str:
 
 
 def stage_parameters(stage: Stage) -> list[Buffer]:
-    return [*stage.reads, stage.writes, *_thread_buffers(stage)]
+    return [*stage.reads, stage.writes, *stage.also_writes, *_thread_buffers(stage)]
 
 
 def _lay_out(buffers: Iterable[Buffer]) -> tuple[dict[Buffer, int], int]:
@@ -137,7 +137,7 @@ def _caller(
         if unfinished & set(stage.reads):
             yield "  #pragma omp barrier"
             unfinished.clear()
-        unfinished.add(stage.writes)
+        unfinished |= {stage.writes, *stage.also_writes}
         arguments = ", ".join(addresses[buffer] for buffer in stage_parameters(stage))
         who = "" if stage.parallel else "if (team.thread == 0) "
         counter = counters.get(stage.writes, 0)

@@ -65,7 +65,7 @@ def _lower_stage(stage: Stage) -> Stage:
 
 def _hiding_waits(stage: Stage) -> Stmt:
     """Overlaps memory and arithmetic, before other passes take each tile's loop nest apart."""
-    buffers, body = (stage.writes, *stage.reads), _simplify(stage.body)
+    buffers, body = (stage.writes, *stage.also_writes, *stage.reads), _simplify(stage.body)
     large = [buffer for buffer in buffers if buffer.bytes >= _LARGE_BYTES]
     if weights := [buffer.name for buffer in large if buffer.scope == Scope.PREPARED]:
         body = prefetch_weights(body, weights)

@@ -1,6 +1,7 @@
 """Sorts a program's statements into groups, each of which becomes one loop nest."""
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from tuner.ops.program import Program, Statement
@@ -9,10 +10,11 @@ from tuner.search.prepare import wants_register_tile
 
 @dataclass(frozen=True)
 class TileGroup:
-    """A reduction held in registers, and the element-wise statement that finishes it."""
+    """A reduction held in registers, and the element-wise statements that finish it."""
 
     reduction: Statement
-    epilogue: Statement | None
+    epilogue: tuple[Statement, ...]
+    """In program order. The last owns the loops, and the others are computed inside them."""
 
 
 @dataclass(frozen=True)
@@ -37,10 +39,9 @@ def find_groups(program: Program, threads: int) -> list[TileGroup | RowGroup]:
     tiles, taken = [], set[str]()
     for statement in program.statements:
         if wants_register_tile(program, statement):
-            epilogue = _epilogue(program, statement) if can_move(statement) else None
-            epilogue = None if epilogue and epilogue.name in taken else epilogue
+            epilogue = _epilogue(program, statement, taken, constants)
             tiles.append(TileGroup(statement, epilogue))
-            taken |= {statement.name, (epilogue or statement).name}
+            taken |= {member.name for member in (statement, *epilogue)}
 
     rows: dict[str, RowGroup] = {}
     root_of: dict[str, str] = {}
@@ -65,11 +66,29 @@ def _iterations(group: TileGroup | RowGroup) -> int:
     return sum(statement.iterations for statement in (group.root, *group.producers))
 
 
-def _epilogue(program: Program, reduction: Statement) -> Statement | None:
-    match program.consumers(reduction.name):
-        case [only] if not only.combine and only.shape == reduction.shape:
-            return only if _shared_depth(reduction, only) == len(only.axes) else None
-    return None
+def _epilogue(
+    program: Program, reduction: Statement, taken: Collection[str], constants: Collection[str]
+) -> tuple[Statement, ...]:
+    """The longest run of its readers, at its own elements, that leaves only through results."""
+    members, best = [reduction], 0
+    for step in program.statements:
+        sources = [member for member in members if member.name in step.sources]
+        if not sources:
+            continue
+        is_elementwise = not step.combine and step.shape == reduction.shape
+        is_free = step.name not in taken and (step.name in constants) == (
+            reduction.name in constants
+        )
+        in_place = all(_shared_depth(source, step) == len(step.axes) for source in sources)
+        if not (is_elementwise and is_free and in_place):
+            break
+        inner = {member.name for member in members}
+        members.append(step)
+        outputs = inner.intersection(program.outputs)
+        readers = {reader.name for name in inner - outputs for reader in program.consumers(name)}
+        if readers <= {*inner, step.name} and (not outputs or step.name in program.outputs):
+            best = len(members)
+    return tuple(members[1:best])
 
 
 def _shared_depth(producer: Statement, consumer: Statement) -> int:

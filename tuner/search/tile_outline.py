@@ -43,7 +43,7 @@ class TileOutliner:
         body = rewrite(reduction.body, lambda n: Const(0, n.dtype) if n in reads else None)
         is_product = isinstance(body, Call) and body.op == Op.MUL and reduction.combine == Op.ADD
         self._slots = operation_slots(body) + 1 - (is_product and planner.arch.fused_multiply_add)
-        self._epilogue_slots = operation_slots(epilogue.body) if epilogue else 0
+        self._epilogue_slots = sum(operation_slots(step.body) for step in epilogue)
         weights = (
             sum(access.elements for access in planner.accesses if access.constant) * self._size
         )

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 from tuner.ops.program import Axis
 from tuner.schedule.loop_steps import compute_at, parallel, reorder, tile, unroll, vectorize
@@ -19,6 +20,16 @@ from tuner.search.access import Access
 from tuner.search.tile_plan import Packing, TilePlan, TilePlanner, When, panel_axis, phases
 
 
+class _Sums(NamedTuple):
+    """The statements that own the block loops, the tile loops and the accumulators."""
+
+    root: str
+    walker: str
+    registers: str
+    inner: tuple[str, ...]
+    """The epilogue's statements before the root."""
+
+
 def apply_tile_plan(planner: TilePlanner, plan: TilePlan, trace: Trace) -> Callable[[], None]:
     """Adds the plan's statements, and returns what arranges their loops."""
     copies = _stage_operands(planner, plan, trace)
@@ -30,9 +41,9 @@ def _arrange_loops(
     plan: TilePlan,
     trace: Trace,
     copies: dict[str, When],
-    sums: tuple[str, str, str],
+    sums: _Sums,
 ) -> None:
-    root, walker, registers = sums
+    root, walker, registers, inner = sums
     column, blocks = plan.tile.column, plan.blocks
     block_order = (column, *plan.others) if plan.columns_outside else (*plan.others, column)
     tile_order = (*plan.others, column) if plan.columns_inside else (column, *plan.others)
@@ -57,6 +68,13 @@ def _arrange_loops(
 
     if planner.threads > 1:
         trace.apply(parallel, root, block_loops, plan.dynamic)
+    for name in reversed(inner):
+        if root == walker:
+            _arrange_tile(trace, name, plan, [], 0, is_store=True)
+        else:
+            way = streaming.direction(trace.program, trace.program.statement(name))
+            streaming.arrange(trace, name, way, plan.tile.lanes, 2)
+        trace.apply(compute_at, name, root, (tile_loops if root == walker else block_loops)[-1])
     if root != walker:
         trace.apply(compute_at, walker, root, block_loops[-1])
     trace.apply(compute_at, registers, walker, tile_loops[-1])
@@ -100,15 +118,15 @@ def _layout(access: Access, packing: Packing, plan: TilePlan) -> Layout:
     return (*parts, (parts[-1][0], stride)) if stride > 1 else tuple(parts)
 
 
-def _stage_sums(planner: TilePlanner, plan: TilePlan, trace: Trace) -> tuple[str, str, str]:
-    """The statements that own the block loops, the tile loops and the accumulators."""
+def _stage_sums(planner: TilePlanner, plan: TilePlan, trace: Trace) -> _Sums:
     name, epilogue = planner.reduction.name, planner.group.epilogue
-    root = epilogue.name if epilogue else name
+    root = epilogue[-1].name if epilogue else name
+    inner = tuple(step.name for step in epilogue[:-1])
     # Blocks of the reduction add up in the output itself, if vectors run along it.
     in_place = plan.reduce_block and plan.tile.column == planner.spatial[-1]
-    if not epilogue and not in_place:
-        name = f"{root}_sum"
-        trace.apply(stage_write, root, name)
+    if name in trace.program.outputs if epilogue else not in_place:
+        trace.apply(stage_write, name, f"{name}_sum")
+        inner, name = ((name, *inner) if epilogue else ()), f"{name}_sum"
     walker, registers = root, name
     if plan.reduce_block:
         walker, registers = name, f"{name}_part"
@@ -118,7 +136,7 @@ def _stage_sums(planner: TilePlanner, plan: TilePlan, trace: Trace) -> tuple[str
         order = sorted(axes, key=lambda axis: axis == plan.tile.column.name)
         if statement != root and order != axes:
             trace.apply(reorder_storage, statement, tuple(order))
-    return root, walker, registers
+    return _Sums(root, walker, registers, inner)
 
 
 def _arrange_tile(

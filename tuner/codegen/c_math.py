@@ -24,7 +24,7 @@ GENERIC = {
 SCALAR = {
     **{
         name: f"return ${{M}}{name}$F(a);"
-        for name in ("sqrt", "floor", "ceil", "exp", "log", "sin", "cos", "tanh", "erf")
+        for name in ("sqrt", "floor", "ceil", "rint", "exp", "log", "sin", "cos", "tanh", "erf")
     },
     "abs": "return ${M}fabs$F(a);",
     "pow": "return ${M}pow$F(a, b);",

@@ -52,9 +52,15 @@ class Op(StrEnum):
     NOT = "not"
     SELECT = "select"
     CAST = "cast"
+    RINT = "rint"
+    DOT_I16 = "dot_i16"
+    DOT_I8 = "dot_i8"
+    DOT_U8_I8 = "dot_u8_i8"
 
 
 COMPARISONS = frozenset({Op.LT, Op.LE, Op.EQ, Op.NE})
+DOTS = frozenset({Op.DOT_I16, Op.DOT_I8, Op.DOT_U8_I8})
+"""Sums of the products of the small integers that two int32 words hold. Only steps make them."""
 LAZY_OPS = frozenset({Op.SELECT, Op.AND, Op.OR})
 """Their first argument decides whether the others are read at all."""
 

@@ -19,7 +19,7 @@ from tuner.ops.syntax import line_error, subscripts_of
 from tuner.ops.type_rules import CASTS, NAMED_NUMBERS, TypeRules
 
 _UNARY = (
-    *(Op.ABS, Op.SQRT, Op.FLOOR, Op.CEIL, Op.EXP, Op.LOG, Op.SIN, Op.COS),
+    *(Op.ABS, Op.SQRT, Op.FLOOR, Op.CEIL, Op.RINT, Op.EXP, Op.LOG, Op.SIN, Op.COS),
     *(Op.TANH, Op.ERF, Op.SIGMOID, Op.GELU, Op.SILU, Op.MISH),
 )
 _ARITIES = dict.fromkeys(map(str, _UNARY), 1) | {

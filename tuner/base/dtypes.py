@@ -2,6 +2,7 @@
 
 import importlib
 import math
+import struct
 from enum import StrEnum
 
 
@@ -55,6 +56,19 @@ class DType(StrEnum):
             least = 0 if self.is_unsigned else -(1 << 8 * self.size - 1)
             return least, least + (1 << 8 * self.size) - 1
         return (-math.inf, math.inf) if self.is_float else (0, 1)
+
+    def holds(self, number: float) -> bool:
+        """Whether it is a numeric type with exactly that value."""
+        least, greatest = self.extremes
+        if not self.is_float:
+            return self.is_integer and least <= number <= greatest and int(number) == number
+        code = {DType.FLOAT16: "<e", DType.FLOAT64: "<d"}.get(self, "<f")
+        try:
+            bits = struct.pack(code, number)
+        except (OverflowError, struct.error):
+            return False
+        is_cut = self == DType.BFLOAT16 and any(bits[:2])
+        return not is_cut and struct.unpack(code, bits) == (number,)
 
 
 _SIZES = {dtype: int(dtype.lstrip("bfloatuin") or 8) // 8 for dtype in DType}

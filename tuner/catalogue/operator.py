@@ -30,7 +30,7 @@ Shape = Annotated[list[Size], Field(min_length=1, max_length=MAX_RANK)]
 Finite = Annotated[float, Field(allow_inf_nan=False)]
 Epsilon = Annotated[Finite, Field(ge=0)]
 Activation = Literal["relu", "gelu", "sigmoid", "tanh", "silu", "mish"]
-FloatType = Literal["float32", "float64"]
+FloatType = Literal["float32", "float64", "float16", "bfloat16"]
 
 EVERY_TARGET = ("cpu", "opencl", "cuda")
 

@@ -14,6 +14,7 @@ from tuner.graph.passes.find_views import owner_of
 from tuner.graph.scan import scans_by_statement
 from tuner.graph.task_programs import group_program
 from tuner.ir.value import Call, Load, Op, reads
+from tuner.ops.narrow import factor_load
 from tuner.ops.program import Statement
 from tuner.schedule.operands import operands
 from tuner.search.prepare import wants_register_tile
@@ -74,7 +75,7 @@ def _is_layer(graph: Graph, statement: Statement) -> bool:
     """A product of two tensors, or a window that overlaps itself: not a mere statistic."""
     program, _ = group_program(graph, [statement])
     match statement.body:
-        case Call(Op.MUL, (Load() as a, Load() as b)) if a != b:
+        case Call(Op.MUL, (a, b)) if factor_load(a) and factor_load(b) and a != b:
             pass
         case _ if any(statement.iterations <= math.prod(t.shape) for t in program.inputs):
             return False

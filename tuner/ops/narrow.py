@@ -6,10 +6,9 @@ A value of a narrow type is therefore a constant, a read, a cast, or a choice am
 from dataclasses import replace
 
 import ml_dtypes  # noqa: F401  (NumPy learns the name bfloat16 from it.)
-import numpy as np
 
 from tuner.base.dtypes import DType
-from tuner.ir.value import Call, Const, Op, Value, cast
+from tuner.ir.value import Call, Const, Load, Op, Value, cast
 from tuner.ops.program import Statement
 
 
@@ -25,13 +24,23 @@ def converted(value: Value, dtype: DType) -> Value:
             return value
         case Call(Op.CAST, (inner,)) if inner.dtype.wide == value.dtype:
             return converted(inner, dtype)
-        case Const(number) if _holds(dtype, number):
+        case Const(number) if dtype.holds(number):
             return Const(int(number) if dtype.is_integer else float(number), dtype)
         case Call(Op.SELECT, (condition, *sides)) if dtype.is_narrow:
             narrow = [converted(side, dtype) for side in sides]
             if not any(isinstance(side, Call) and side.op == Op.CAST for side in narrow):
                 return Call(Op.SELECT, (condition, *narrow), dtype)
     return cast(value, dtype)
+
+
+def factor_load(factor: Value) -> Load | None:
+    """The load in a factor that is one, perhaps widened and less a zero point."""
+    match factor:
+        case Call(Op.SUB, (Call(Op.CAST) as whole, _), DType.INT32):
+            return factor_load(whole)
+        case Call(Op.CAST, (Load() as load,), dtype) if load.dtype.wide == dtype:
+            return load
+    return factor if isinstance(factor, Load) else None
 
 
 def stored_as(statement: Statement, dtype: DType, name: str) -> tuple[Statement, ...]:
@@ -41,11 +50,3 @@ def stored_as(statement: Statement, dtype: DType, name: str) -> tuple[Statement,
     wide = replace(statement, name=name, label=f"{statement.label}_wide")
     copy = Statement(statement.name, statement.axes, cast(wide.element(), dtype))
     return wide, replace(copy, label=statement.label)
-
-
-def _holds(dtype: DType, number: float) -> bool:
-    if dtype.is_float:
-        with np.errstate(over="ignore"):
-            return float(np.array(float(number)).astype(dtype.value)) == number
-    least, greatest = dtype.extremes
-    return dtype.is_integer and least <= number <= greatest and int(number) == number

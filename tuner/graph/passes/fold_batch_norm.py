@@ -13,6 +13,7 @@ from tuner.graph.passes.fold_constants import constant_value
 from tuner.graph.terms import Tensor, Term, apply, number
 from tuner.ir.index import Index
 from tuner.ir.value import Call, Load, Op, Value, reads, rewrite, substitute, variables
+from tuner.ops.narrow import factor_load
 from tuner.ops.program import Statement
 
 _LONGEST_CHAIN = 16
@@ -30,7 +31,11 @@ def fold_batch_norm(graph: Graph) -> None:
     readers = graph.readers()
     for name in list(graph.statements):
         layer = graph.statements[name]
-        if (weight := weight_of(graph, layer)) and layer.dtype.is_float:
+        if (
+            (weight := weight_of(graph, layer))
+            and weight.dtype.is_float
+            and not weight.dtype.is_narrow
+        ):
             _fold(graph, layer, weight, readers)
 
 
@@ -38,8 +43,8 @@ def weight_of(graph: Graph, statement: Statement) -> Load | None:
     """The constant factor in a sum of products."""
     match statement.combine, statement.body:
         case Op.ADD, Call(Op.MUL, factors):
-            weights = (f for f in factors if isinstance(f, Load) and f.tensor in graph.constants)
-            return next(weights, None)
+            loads = filter(None, map(factor_load, factors))
+            return next((load for load in loads if load.tensor in graph.constants), None)
     return None
 
 

@@ -4,29 +4,24 @@ import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import Any
 
 from tuner.base.cpus import Architecture
 from tuner.base.trial import Decision, Decisions
 from tuner.costmodel.features import features
-from tuner.costmodel.outline import Outline
 from tuner.ops.program import Program
 from tuner.schedule.trace import Trace
-from tuner.search.algorithms import DIRECT, algorithms
+from tuner.search.algorithms import DIRECT
 from tuner.search.chooser import Chooser
-from tuner.search.groups import RowGroup, TileGroup, find_groups
-from tuner.search.row_rule import RowRule
-from tuner.search.tile_outline import TileOutliner
-from tuner.search.tile_plan import TilePlanner
-from tuner.search.tile_steps import apply_tile_plan
+from tuner.search.cpu_rules import cpu_algorithms, cpu_rules
+from tuner.search.rule import Apply, Rule
 
 ALGORITHM = "task.algorithm"
 """The decision between algorithms, where a task has several."""
 _DESCENTS = 6
 _DESCENT_STARTS = 150
 
-_Apply = Callable[[Trace], Callable[[], None]]
-"""In two phases, because every group's statements must exist before any loop is arranged."""
-_Rule = Callable[[Chooser], tuple[Outline, _Apply]]
+_Features = Callable[[Sequence[Any]], list[float]]
 Key = frozenset[tuple[str, Decision]]
 
 
@@ -36,7 +31,7 @@ class Candidate:
     options: Mapping[str, Sequence[Decision]]
     features: Sequence[float]
     algorithm: str
-    appliers: tuple[_Apply, ...]
+    appliers: tuple[Apply, ...]
 
     @cached_property
     def key(self) -> Key:
@@ -49,9 +44,10 @@ class Candidate:
 
 class Space:
     def __init__(self, program: Program, arch: Architecture, threads: int) -> None:
-        self._arch = arch
-        starts = algorithms(program, threads)
-        self._algorithms = {name: _Rules(start, arch, threads) for name, start in starts.items()}
+        starts = cpu_algorithms(program, arch, threads)
+        self._features = partial(features, arch=arch)
+        rules = {name: cpu_rules(s.program, arch, threads) for name, s in starts.items()}
+        self._algorithms = {n: _Rules(starts[n], rules[n], self._features) for n in starts}
 
     def candidate(self, wanted: Decisions, rng: random.Random | None = None) -> Candidate:
         """The schedule nearest to the wanted decisions. `rng` makes those that are not given."""
@@ -63,7 +59,7 @@ class Space:
             if wanted and not self._algorithms[algorithm].knows(wanted):
                 chooser.prefer(self._algorithms[algorithm].default)
         outlines, appliers = self._algorithms[algorithm].decide(chooser)
-        row = features(outlines, self._arch)
+        row = self._features(outlines)
         return Candidate(chooser.made, chooser.options, row, algorithm, appliers)
 
     def trace(self, candidate: Candidate) -> Trace:
@@ -105,11 +101,10 @@ class Space:
 class _Rules:
     """The rules for one algorithm's groups of statements, by the scopes of their decisions."""
 
-    def __init__(self, start: Trace, arch: Architecture, threads: int) -> None:
-        self.start, self._arch = start, arch
+    def __init__(self, start: Trace, rules: Mapping[str, Rule[Any]], features: _Features) -> None:
+        self.start, self._features = start, features
         program = start.program
         constants = program.derived_from(program.constant_inputs)
-        rules = dict(_rule(program, g, arch, threads) for g in find_groups(program, threads))
         self._rules = {scope: rule for scope, rule in rules.items() if scope not in constants}
         # What runs before any run is neither timed nor tuned.
         self._fixed = [rule(Chooser({}))[1] for scope, rule in rules.items() if scope in constants]
@@ -119,15 +114,15 @@ class _Rules:
         scope = next(iter(self._rules))
         return any(name.startswith(f"{scope}.") for name in decisions)
 
-    def decide(self, chooser: Chooser) -> tuple[Sequence[Outline], tuple[_Apply, ...]]:
+    def decide(self, chooser: Chooser) -> tuple[Sequence[Any], tuple[Apply, ...]]:
         outlines, appliers = zip(*(self._decide(s, chooser) for s in self._rules), strict=True)
-        return outlines, (*appliers, *self._fixed)
+        return [outline for own in outlines for outline in own], (*appliers, *self._fixed)
 
     @cached_property
     def default(self) -> Decisions:
         return {name: made for s in self._rules for name, made in self._descend(s).items()}
 
-    def _decide(self, scope: str, chooser: Chooser) -> tuple[Outline, _Apply]:
+    def _decide(self, scope: str, chooser: Chooser) -> tuple[Sequence[Any], Apply]:
         chooser.scope = scope
         return self._rules[scope](chooser)
 
@@ -136,8 +131,8 @@ class _Rules:
 
         def rate(wanted: Decisions, rng: random.Random | None = None) -> tuple[float, Chooser]:
             chooser = Chooser(wanted, rng)
-            outline, _ = self._decide(scope, chooser)
-            return features([outline], self._arch)[0], chooser
+            outlines, _ = self._decide(scope, chooser)
+            return self._features(outlines)[0], chooser
 
         def cost(rated: tuple[float, Chooser]) -> float:
             return rated[0]
@@ -158,24 +153,3 @@ class _Rules:
 def _changes(made: Decisions, options: Mapping[str, Sequence[Decision]]) -> Iterator[Decisions]:
     for name, choices in options.items():
         yield from ({**made, name: option} for option in choices if option != made[name])
-
-
-def _rule(
-    program: Program, group: TileGroup | RowGroup, arch: Architecture, threads: int
-) -> tuple[str, _Rule]:
-    if isinstance(group, RowGroup):
-        rows = RowRule(program, group, arch, threads)
-
-        def decide_rows(chooser: Chooser) -> tuple[Outline, _Apply]:
-            plan = rows.plan(chooser)
-            return rows.outline(plan), lambda trace: partial(rows.apply, plan, trace)
-
-        return rows.name, decide_rows
-    planner = TilePlanner(program, group, arch, threads)
-    outliner = TileOutliner(planner)
-
-    def decide_tile(chooser: Chooser) -> tuple[Outline, _Apply]:
-        plan = planner.plan(chooser)
-        return outliner.outline(plan), partial(apply_tile_plan, planner, plan)
-
-    return group.reduction.name, decide_tile

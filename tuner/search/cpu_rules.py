@@ -1,0 +1,42 @@
+"""Gives each group of a program its rule for a processor."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from tuner.base.cpus import Architecture
+from tuner.costmodel.outline import Outline
+from tuner.ops.program import Program
+from tuner.schedule.trace import Trace
+from tuner.search.algorithms import algorithms
+from tuner.search.chooser import Chooser
+from tuner.search.groups import RowGroup, TileGroup, find_groups
+from tuner.search.row_rule import RowRule
+from tuner.search.rule import Apply, Rule, decide_loops
+from tuner.search.tile_outline import TileOutliner
+from tuner.search.tile_plan import TilePlanner
+from tuner.search.tile_steps import apply_tile_plan
+
+
+def cpu_algorithms(program: Program, arch: Architecture, threads: int) -> dict[str, Trace]:
+    return algorithms(program, threads)
+
+
+def cpu_rules(program: Program, arch: Architecture, threads: int) -> dict[str, Rule[Outline]]:
+    """By the scopes of their decisions."""
+    return dict(_rule(program, group, arch, threads) for group in find_groups(program, threads))
+
+
+def _rule(
+    program: Program, group: TileGroup | RowGroup, arch: Architecture, threads: int
+) -> tuple[str, Rule[Outline]]:
+    if isinstance(group, RowGroup):
+        rows = RowRule(program, group, arch, threads)
+        return rows.name, partial(decide_loops, rows)
+    planner = TilePlanner(program, group, arch, threads)
+    outliner = TileOutliner(planner)
+
+    def decide_tile(chooser: Chooser) -> tuple[Sequence[Outline], Apply]:
+        plan = planner.plan(chooser)
+        return [outliner.outline(plan)], partial(apply_tile_plan, planner, plan)
+
+    return group.reduction.name, decide_tile

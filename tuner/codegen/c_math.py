@@ -8,8 +8,8 @@ GENERIC = {
     "sigmoid": "return 1 / (1 + tt_exp_$T(-a));",
     "silu": "return a / (1 + tt_exp_$T(-a));",
     "gelu": """
-        $T half = a * ($S)0.5;
-        return half + half * tt_erf_$T(a * ($S)0.7071067811865476);""",
+        $T part = a * ($S)0.5;
+        return part + part * tt_erf_$T(a * ($S)0.7071067811865476);""",
     "mish": """
         /* tanh(log(1 + e)) is n / (n + 2) with n = e * (e + 2). */
         $T e = tt_exp_$T(tt_below_$T(tt_splat_$T(20), a)), n = e * (e + 2);
@@ -26,6 +26,7 @@ SCALAR = {
         name: f"return ${{M}}{name}$F(a);"
         for name in ("sqrt", "floor", "ceil", "rint", "exp", "log", "sin", "cos", "tanh", "erf")
     },
+    "atan": "return ${M}atan$F(a);",
     "abs": "return ${M}fabs$F(a);",
     "pow": "return ${M}pow$F(a, b);",
     "floor_div": """
@@ -63,8 +64,8 @@ FLOAT32_VECTOR = {
         return tt_scale_$T((p * r + 1) * r + 1, n);""",
     "scale": """
         /* a * 2^b, in two steps so that it overflows and underflows as the true product does. */
-        $I n = __builtin_convertvector(b, $I), half = n >> 1;
-        return a * ($T)((half + 127) << 23) * ($T)((n - half + 127) << 23);""",
+        $I n = __builtin_convertvector(b, $I), part = n >> 1;
+        return a * ($T)((part + 127) << 23) * ($T)((n - part + 127) << 23);""",
     "erf": """
         $T x = tt_below_$T(tt_splat_$T(3.92f), tt_above_$T(tt_splat_$T(-3.92f), a)), s = x * x;
         $T p = ((2.05009087e-6f * s + 0.00028488299f) * s + 0.00376561726f) * s + 0.0527487248f;

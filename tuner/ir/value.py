@@ -37,6 +37,7 @@ class Op(StrEnum):
     LOG = "log"
     SIN = "sin"
     COS = "cos"
+    ATAN = "atan"
     TANH = "tanh"
     ERF = "erf"
     SIGMOID = "sigmoid"

@@ -3,12 +3,13 @@
 The class's docstring and its fields' descriptions are what users read in `tuner ops` and the docs.
 """
 
+import json
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Annotated, ClassVar, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from tuner.base.abi import TensorInfo
 from tuner.base.dtypes import DType
@@ -24,13 +25,19 @@ from tuner.ops.program import Program
 from tuner.ops.task import Task, without_winograd
 from tuner.ops.task_graph import TaskGraph
 
+_OneOrSeveral = BeforeValidator(lambda given: [given] if type(given) is int else given)
+
 Size = Annotated[WholeNumber, Field(gt=0, le=MAX_ELEMENTS)]
 Padding = Annotated[WholeNumber, Field(ge=0, le=MAX_ELEMENTS)]
-Shape = Annotated[list[Size], Field(min_length=1, max_length=MAX_RANK)]
+Signed = Annotated[WholeNumber, Field(ge=-MAX_ELEMENTS, le=MAX_ELEMENTS)]
+Shape = Annotated[list[Size], Field(min_length=1, max_length=MAX_RANK), _OneOrSeveral]
+Numbers = Annotated[list[Signed], Field(min_length=1, max_length=2 * MAX_RANK), _OneOrSeveral]
 Finite = Annotated[float, Field(allow_inf_nan=False)]
 Epsilon = Annotated[Finite, Field(ge=0)]
 Activation = Literal["relu", "gelu", "sigmoid", "tanh", "silu", "mish"]
 FloatType = Literal["float32", "float64", "float16", "bfloat16"]
+NumberType = Literal[FloatType, "int8", "uint8", "int32", "int64"]
+AnyType = Literal[NumberType, "bool"]
 
 EVERY_TARGET = ("cpu", "opencl", "cuda")
 
@@ -107,6 +114,13 @@ class OperatorGraph(Graph):
         """Names the statements that are defined next, in labels and generated code."""
         self.origin = Origin(name, name)
 
+    def stored(self, tensor: Tensor) -> Tensor:
+        """In the operator's type, if it was computed in that type's wide one."""
+        if tensor.dtype == self.dtype or tensor.dtype != self.dtype.wide:
+            return tensor
+        self.origin = self.origins.get(tensor.name, self.origin)
+        return self.map(lambda element: element.to(self.dtype), tensor)
+
     def _add(self, name: str, shape: Sequence[int], dtype: DType | None) -> Tensor:
         tensor = self.add_input(TensorInfo(name, tuple(shape), (dtype or self.dtype).value))
         check_memory(sum(info.bytes for info in self.inputs.values()))
@@ -115,6 +129,9 @@ class OperatorGraph(Graph):
 
 class GraphOperator(Operator):
     """Built as an ONNX model is, and then fused into one task or several."""
+
+    rounds_results: ClassVar[bool] = True
+    """Whether float32 results are stored in `dtype`, where that is a half type."""
 
     @abstractmethod
     def define(self, graph: OperatorGraph) -> Tensor | Mapping[str, Tensor]:
@@ -128,7 +145,8 @@ class GraphOperator(Operator):
             if 0 in result.shape:
                 raise InputError(f"{name} would be empty, with shape {list(result.shape)}")
             graph.origin = graph.origins.get(result.name, graph.origin)
-            graph.add_output(name, result)
+            is_rounded = self.rounds_results and result.dtype.is_float
+            graph.add_output(name, graph.stored(result) if is_rounded else result)
         names = [info.name for info in graph.inputs.values()]
         constant = graph.weights if self.constant is None else self.constant
         for name in constant:
@@ -138,8 +156,19 @@ class GraphOperator(Operator):
         return OperatorTasks.of_extracted(op, label, tasks, frozenset(constant), tables)
 
 
+def per_axis(field: str, given: int | Sequence[int], rank: int, sides: int = 1) -> list[int]:
+    """With two sides, all begins and then all ends."""
+    numbers = [given] if isinstance(given, int) else list(given)
+    if len(numbers) not in (1, rank, rank * sides):
+        extra = f", or {rank} begins and then {rank} ends" if sides > 1 else ""
+        raise InputError(f"{field}: give one number or {rank}{extra}, not {len(numbers)}")
+    return numbers * (rank * sides // len(numbers))
+
+
 def show_field(value: object) -> str:
     """As the command line takes it."""
+    if isinstance(value, list) and any(isinstance(item, list) for item in value):
+        return json.dumps(value, separators=(",", ":"))
     if isinstance(value, list):
         return ",".join(map(str, value))
     return str(value).lower()

@@ -1,6 +1,6 @@
 """The processor architectures that code can be generated for."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tuner.base import host
 from tuner.base.dtypes import DType
@@ -27,6 +27,11 @@ class Architecture:
         """A condition or a narrow type in a vector takes as much room as a float32."""
         return self.vector_bytes // max(dtype.wide.size, DType.FLOAT32.size)
 
+    @property
+    def has_dot_products(self) -> bool:
+        """Whether one instruction adds four products of bytes to each lane."""
+        return bool(self.features & {"avx512_vnni", "asimddp"})
+
     def missing_features(self) -> list[str]:
         """What this machine lacks to run code built for the architecture."""
         return host.missing_features(self.machine, self.features)
@@ -40,13 +45,27 @@ _V4 = _V3 | {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"}
 # un-fusing multiply-adds, which is right for these kernels on AMD processors too.
 _V3_FLAGS = ("-march=x86-64-v3", "-mtune=skylake")
 _V4_FLAGS = ("-march=x86-64-v4", "-mtune=skylake-avx512", "-mprefer-vector-width=512")
+_AVX512 = Architecture("x86-64-v4", "x86_64", 64, 32, True, _V4, _V4_FLAGS, l2_bytes=1024 * KIB)
+_NEON = Architecture("aarch64", "aarch64", 16, 32, True, frozenset(), ("-march=armv8-a",))
 ARCHITECTURES = {
     arch.name: arch
     for arch in (
-        Architecture("x86-64-v4", "x86_64", 64, 32, True, _V4, _V4_FLAGS, l2_bytes=1024 * KIB),
+        replace(
+            _AVX512,
+            name="x86-64-v4-vnni",
+            features=_V4 | {"avx512_vnni"},
+            compiler_flags=(*_V4_FLAGS, "-mavx512vnni"),
+        ),
+        _AVX512,
         Architecture("x86-64-v3", "x86_64", 32, 16, True, _V3, _V3_FLAGS),
         Architecture("x86-64-v2", "x86_64", 16, 16, False, _V2, ("-march=x86-64-v2",)),
         Architecture("x86-64", "x86_64", 16, 16, False, frozenset(), ("-march=x86-64",)),
-        Architecture("aarch64", "aarch64", 16, 32, True, frozenset(), ("-march=armv8-a",)),
+        replace(
+            _NEON,
+            name="aarch64-dotprod",
+            features=frozenset({"asimddp"}),
+            compiler_flags=("-march=armv8.2-a+dotprod",),
+        ),
+        _NEON,
     )
 }

@@ -15,6 +15,18 @@ _SHORT_NAMES = {
     dtype: dtype.replace("float", "f").replace("uint", "u").replace("int", "i") for dtype in DType
 }
 _UNSIGNED = {"abs": "return a;", "div": "return b ? a / b : 0;", "mod": "return b ? a % b : 0;"}
+_DOT_PARTS = {
+    "dot_i16": ("int16_t", "int16_t", 16),
+    "dot_i8": ("int8_t", "int8_t", 8),
+    "dot_u8_i8": ("uint8_t", "int8_t", 8),
+}
+
+Function = tuple[str, str, str]
+"""A result type, parameters and a body.
+
+For a narrow type, `$T` and `$S` are the wide ones, `$V` ends the names of its own functions, and
+`$P` is what a pointer to it points to.
+"""
 
 
 @dataclass(frozen=True)
@@ -51,11 +63,11 @@ class CType:
     @property
     def mask(self) -> str:
         """The type of a comparison between two such values."""
-        return f"i{8 * self.dtype.wide.size}x{self.lanes}" if self.lanes > 1 else "int"
+        return f"i{8 * self.bytes // self.lanes}x{self.lanes}" if self.lanes > 1 else "int"
 
     @property
     def bytes(self) -> int:
-        return self.dtype.wide.size * self.lanes
+        return max(self.dtype.wide.size, DType.INT32.size) * self.lanes
 
 
 class Helpers:
@@ -77,35 +89,42 @@ class Helpers:
         if name not in self._definitions:
             result, parameters, body = self._template(kind, ctype)
             scalar = CType(ctype.dtype)
-            named = {"T": ctype.wide, "S": scalar.wide, "V": ctype, "E": scalar}
-            for needed, letter in re.findall(r"tt_(\w+)_\$([TSVE])", body):
+            named = {"T": ctype.wide, "S": scalar.wide, "V": ctype}
+            for needed, letter in re.findall(r"tt_(\w+)_\$([TSV])", body):
                 self.function(needed, named[letter])
             lines = textwrap.indent(textwrap.dedent(body).strip("\n"), "  ")
             text = Template(f"TT_INLINE {result} {name}({parameters}) {{\n{lines}\n}}")
             suffix = self._float32_suffix if ctype.dtype == DType.FLOAT32 else ""
-            self._definitions[name] = text.substitute(
+            definition = text.substitute(
                 {letter: named_type.suffix for letter, named_type in named.items()},
                 P=ctype.stored,
                 I=ctype.mask,
+                U=f"u{ctype.mask[1:]}",
                 N=ctype.lanes,
                 M=self._libm_prefix,
                 F=suffix,
             )
+            self._define(name, definition)
         return name
 
-    def _template(self, kind: str, ctype: CType) -> tuple[str, str, str]:
-        """A function's result type, parameters and body.
+    def _define(self, name: str, definition: str) -> None:
+        self._definitions[name] = definition
 
-        For a narrow type, `$T` and `$S` are the wide ones, `$V` and `$E` end the names of its own
-        functions on vectors and on scalars, and `$P` is what a pointer to it points to.
-        """
+    def _template(self, kind: str, ctype: CType) -> Function:
         match kind:
+            case _ if kind in _DOT_PARTS:
+                first, second, bits = _DOT_PARTS[kind]
+                terms = (
+                    f"sum = tt_add_$T(sum, ({first})(a >> {at}) * ({second})(b >> {at}));\n"
+                    for at in range(0, 32, bits)
+                )
+                return "$T", "$T sum, $T a, $T b", "".join(terms) + "return sum;"
             case "widen":
                 return "$T", "$P a", c_narrow.WIDEN.get(ctype.dtype, "return a;")
             case "narrow":
                 return "$P", "$T a", c_narrow.NARROW.get(ctype.dtype, "return ($P)a;")
             case "rounded":
-                return "$T", "$T a", "return tt_widen_$E(tt_narrow_$E(a));"
+                return "$T", "$T a", "return tt_widen_$V(tt_narrow_$V(a));"
             case "splat":
                 return "$T", "$S a", "return a;"
             case "blend":

@@ -113,6 +113,13 @@ class Printer:
                 return f"({self.helpers.type(type_of(value))})({self.index(index)})"
             case v.Local(name, element=row):
                 return name if row is None else f"{name}[{row}]"
+            case v.Call(Op.ADD, (total, v.Call(op, words))) if op in v.DOTS:
+                operands = ", ".join(map(self.value, (total, *words)))
+                return f"{self.helpers.function(op, type_of(value))}({operands})"
+            case v.Call(op, dtype=dtype) if op in v.DOTS:
+                return self.value(
+                    v.call(Op.ADD, v.broadcast(v.Const(0, dtype), value.lanes), value)
+                )
             case v.Call(op, dtype=dtype) if dtype.is_narrow:
                 wide = self.value(unrounded(value))
                 if op in _CHOOSING:
@@ -143,6 +150,13 @@ class Printer:
 
     def call(self, value: v.Call, args: list[str]) -> str:
         ctype, op = type_of(value), value.op
+        if value.dtype.is_integer and (by := _positive_constant(value.args[-1])):
+            if op == Op.DIV:
+                return f"({args[0]} / {by})"
+            if op == Op.MOD and not by & (by - 1):
+                return f"({args[0]} & {by - 1})"
+            if op == Op.FLOOR_DIV and not by & (by - 1):
+                return f"({args[0]} >> {by.bit_length() - 1})"
         if value.dtype.is_integer and op in c_math.INTEGER:
             return f"{self.helpers.function(op, ctype)}({', '.join(args)})"
         if op in _INFIX:
@@ -163,6 +177,12 @@ class Printer:
 def unrounded(value: Value) -> Value:
     """A narrow result before its last rounding, which a store makes anyway."""
     return replace(value, dtype=value.dtype.wide) if isinstance(value, v.Call) else value
+
+
+def _positive_constant(value: Value) -> int | None:
+    scalar = value.args[0] if isinstance(value, v.Broadcast) else value
+    is_small = isinstance(scalar, v.Const) and 0 < scalar.value <= DType.INT32.extremes[1]
+    return int(scalar.value) if isinstance(scalar, v.Const) and is_small else None
 
 
 def _is_number(value: Value) -> bool:

@@ -3,16 +3,21 @@
 They rest on GNU vector extensions: including `immintrin.h` would triple the time to compile.
 """
 
+import re
 from importlib import resources
 from string import Template
 
 from tuner.base.cpus import Architecture
 from tuner.base.dtypes import DType
-from tuner.codegen import c_math
-from tuner.codegen.c_helpers import CType, Helpers
+from tuner.codegen import c_math, cpu_narrow
+from tuner.codegen.c_helpers import CType, Function, Helpers
+from tuner.codegen.cpu_integers import dot_product, integer_math
+from tuner.ir.value import DOTS
 
 PRELUDE = resources.files(__package__).joinpath("prelude.c.in").read_text().rstrip()
 _X86_INSTRUCTIONS = {"above": "vmaxps", "below": "vminps", "scale": "vscalefps"}
+_NEON_UNARY = {"sqrt": "fsqrt", "rint": "frintn", "floor": "frintm", "ceil": "frintp"}
+_ROUNDING_MODES = {"rint": 8, "floor": 9, "ceil": 10}
 # These appear hundreds of times, and inlining them as functions is a third of the compile time.
 _MACROS = {
     "splat": "(a) (($S)(a) - ($T){0})",
@@ -24,12 +29,7 @@ unsigned short is_number;
 __asm__("vcmpordps %1, %1, %0" : "=Yk"(is_number) : "v"(b));
 __asm__("v{}ps %1, %0, %0%{{%2%}}" : "+v"(b) : "v"(a), "Yk"(is_number));
 return b;"""
-_LANE_COMBINERS = {
-    "add": "a + b",
-    "mul": "a * b",
-    "max": "tt_max_$T(a, b)",
-    "min": "tt_min_$T(a, b)",
-}
+_INFIX_COMBINERS = {"add": "a + b", "mul": "a * b"}
 _LOAD_EVEN = """\
 int span = 2 * n - 1;
 $T low = span < $N ? tt_load_first_$T(p, span) : tt_load_$T(p);
@@ -43,19 +43,28 @@ class VectorHelpers(Helpers):
         self._arch = arch
 
     def type(self, ctype: CType) -> str:
-        if ctype.lanes > 1 and ctype.name not in self._definitions:
-            size = 4 if ctype.dtype == DType.BOOL else ctype.dtype.size
-            vector, mask = f"vector_size({size * ctype.lanes})", f"i{8 * size}x{ctype.lanes}"
-            self._definitions[mask] = f"typedef int{8 * size}_t {mask} __attribute__(({vector}));"
-            if ctype.dtype != DType.BOOL:
-                scalar, name = CType(ctype.dtype).name, ctype.name
-                self._definitions[name] = (
-                    f"typedef {scalar} {name} __attribute__(({vector}));\n"
-                    f"typedef {scalar} {name}u __attribute__(({vector}, aligned({size})));"
-                )
+        self._declare_vectors(f"{ctype.mask} {ctype.name}")
         return ctype.name
 
+    def _define(self, name: str, definition: str) -> None:
+        self._declare_vectors(definition)
+        super()._define(name, definition)
+
+    def _declare_vectors(self, text: str) -> None:
+        """Each has a twin that ends in `u`, which need not be aligned."""
+        for name, kind, bits, lanes in re.findall(r"\b((b?f|i|u)(\d+)x(\d+))u?\b", text):
+            size, is_float = int(bits) // 8, kind == "f" and bits != "16"
+            scalar = f"f{bits}" if is_float else f"{'u' * (kind != 'i')}int{bits}_t"
+            vector = f"vector_size({size * int(lanes)})"
+            self._definitions[name] = (
+                f"typedef {scalar} {name} __attribute__(({vector}));\n"
+                f"typedef {scalar} {name}u __attribute__(({vector}, aligned({size})));"
+            )
+
     def function(self, kind: str, ctype: CType) -> str:
+        if ctype.dtype.is_narrow and kind in cpu_narrow.KINDS:
+            return super().function(kind, ctype)
+        ctype = CType(DType.INT32 if ctype.dtype == DType.BOOL else ctype.dtype.wide, ctype.lanes)
         if kind not in _MACROS or ctype.lanes == 1:
             return super().function(kind, ctype)
         name = f"tt_{kind}_{self.type(ctype)}"
@@ -63,9 +72,17 @@ class VectorHelpers(Helpers):
         self._definitions[name] = macro.substitute(T=ctype.name, S=CType(ctype.dtype).name)
         return name
 
-    def _template(self, kind: str, ctype: CType) -> tuple[str, str, str]:
+    def _template(self, kind: str, ctype: CType) -> Function:
         lanes = ctype.lanes
+        if ctype.dtype.is_narrow and (own := cpu_narrow.narrow_function(kind, ctype, self._arch)):
+            return own
         match kind:
+            case _ if kind in DOTS and lanes > 1:
+                return "$T", "$T sum, $T a, $T b", dot_product(kind, ctype, self._arch)
+            case "load_part" if ctype.dtype == DType.INT32:
+                as_floats = self.function(kind, CType(DType.FLOAT32, lanes))
+                body = f"return ($T){as_floats}((const f32 *)p, from, to);"
+                return "$T", "const $S *p, int from, int to", body
             case "blend" if lanes > 1:
                 return "$T", "$I m, $T a, $T b", "return ($T)((m & ($I)a) | (~m & ($I)b));"
             case "load_first":
@@ -87,12 +104,16 @@ class VectorHelpers(Helpers):
             case "transpose":
                 return "void", "$T *r", _transpose(lanes)
             case "lanes_add" | "lanes_mul" | "lanes_max" | "lanes_min":
-                return "$S", "$T a", _across_lanes(kind.removeprefix("lanes_"), lanes)
+                return "$S", "$T a", _across_lanes(kind.removeprefix("lanes_"), ctype)
         return super()._template(kind, ctype)
 
     def _math(self, kind: str, ctype: CType) -> str:
         if ctype.lanes == 1:
             return super()._math(kind, ctype)
+        if ctype.dtype.is_integer and (body := integer_math(kind, ctype, self._arch)):
+            return body
+        if instruction := self._unary_instruction(kind, ctype):
+            return f"__asm__({instruction}(a));\nreturn a;"
         feature = "avx512vl" if kind == "scale" else "avx"
         if kind in _X86_INSTRUCTIONS and self._is_native(ctype, feature):
             operands = '"=v"(r) : "v"(a), "vm"(b)'
@@ -107,6 +128,17 @@ class VectorHelpers(Helpers):
             return c_math.GENERIC[kind]
         arguments = "a[i], b[i]" if kind in c_math.BINARY else "a[i]"
         return f"for (int i = 0; i < $N; i++) a[i] = tt_{kind}_$S({arguments});\nreturn a;"
+
+    def _unary_instruction(self, kind: str, ctype: CType) -> str | None:
+        if kind not in _NEON_UNARY:
+            return None
+        if self._arch.machine == "aarch64" and ctype == CType(DType.FLOAT32, 4):
+            return f'"{_NEON_UNARY[kind]} %0.4s, %1.4s" : "=w"(a) : "w"'
+        if not self._is_native(ctype, "avx"):
+            return None
+        rounding = "vrndscaleps" if self._is_native(ctype, "avx512vl") else "vroundps"
+        name = "vsqrtps" if kind == "sqrt" else f"{rounding} $${_ROUNDING_MODES[kind]},"
+        return f'"{name} %1, %0" : "=v"(a) : "v"'
 
     def _is_native(self, ctype: CType, feature: str) -> bool:
         fits = 16 <= ctype.bytes <= self._arch.vector_bytes
@@ -146,11 +178,13 @@ def _shuffle(a: str, b: str, picks: list[int]) -> str:
     return f"TT_SHUFFLE($I, {a}, {b}, {', '.join(map(str, picks))})"
 
 
-def _across_lanes(op: str, lanes: int) -> str:
-    lines = ["$T b;"]
+def _across_lanes(op: str, ctype: CType) -> str:
+    lines, lanes = ["$T b;"], ctype.lanes
+    is_infix = ctype.dtype.is_float and op in _INFIX_COMBINERS
+    combined = _INFIX_COMBINERS[op] if is_infix else f"tt_{op}_$T(a, b)"
     for distance in (lanes >> shift for shift in range(1, lanes.bit_length())):
         swapped = _shuffle("a", "a", [lane ^ distance for lane in range(lanes)])
-        lines += [f"b = {swapped};", f"a = {_LANE_COMBINERS[op]};"]
+        lines += [f"b = {swapped};", f"a = {combined};"]
     return "\n".join([*lines, "return a[0];"])
 
 

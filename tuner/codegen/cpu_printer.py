@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 from tuner.base.cpus import Architecture
 from tuner.base.dtypes import DType
 from tuner.codegen.c_helpers import CType
-from tuner.codegen.c_printer import Printer, type_of
+from tuner.codegen.c_printer import Printer, type_of, unrounded
 from tuner.codegen.cpu_helpers import VectorHelpers
 from tuner.ir import loops as ir
 from tuner.ir import value as v
@@ -26,10 +27,8 @@ class CpuPrinter(Printer):
                 yield from self._shared_loops(statement, mark)
             case ir.Prefetch(tensor, offset):
                 yield f"TT_PREFETCH({tensor}, {self.index(offset)});"
-            case ir.Store(tensor, offset, value) if v.lanes_of(value) > 1:
-                kind, extra = _access(statement, type_of(value), "store", "scatter")
-                arguments = f"&{self.element(tensor, offset)}, {self.value(value)}{extra}"
-                yield f"{self.helpers.function(kind, type_of(value))}({arguments});"
+            case ir.Store(value=value) if v.lanes_of(value) > 1:
+                yield self._vector_store(statement)
             case ir.Transpose(name, rows):
                 ctype = type_of(rows[0])
                 yield f"{self.helpers.type(ctype)} {name}[{ctype.lanes}] = {{"
@@ -37,6 +36,19 @@ class CpuPrinter(Printer):
                 yield from ("};", f"{self.helpers.function('transpose', ctype)}({name});")
             case _:
                 yield from super().statement(statement)
+
+    def _vector_store(self, store: ir.Store) -> str:
+        value, place = store.value, f"&{self.element(store.tensor, store.offset)}"
+        ctype = _in_memory(type_of(value))
+        match value:
+            case v.VectorLoad(tensor, offset, 1, store.active, dtype, skipped=None) if (
+                dtype.is_narrow and store.stride == 1
+            ):
+                source, size = self.element(tensor, offset), store.active * dtype.size
+                return f"__builtin_memcpy({place}, &{source}, {size});"
+        kind, extra = _access(store, ctype, "store", "scatter")
+        lanes = "-" * (value.dtype == DType.BOOL) + self.value(unrounded(value))
+        return f"{self.helpers.function(kind, ctype)}({place}, {lanes}{extra});"
 
     def _shared_loops(self, outermost: ir.For, mark: ir.Parallel) -> Iterator[str]:
         """The parallel loops as one range of items, of which this thread runs its part."""
@@ -62,6 +74,8 @@ class CpuPrinter(Printer):
         ctype = type_of(value)
         name = self.helpers.type(ctype)
         match value:
+            case v.Take(dtype=DType.BOOL) | v.VectorLoad(dtype=DType.BOOL) if ctype.lanes > 1:
+                return f"({self.value(replace(value, dtype=DType.UINT8))} != 0)"
             case v.Take() if ctype.lanes > 1:
                 kind, extra = _contiguous(value.active, ctype, "load")
                 return apply(kind, f"&{self.taken(value)}{extra}")
@@ -102,6 +116,10 @@ class CpuPrinter(Printer):
                 mask = _convert(args[0], first.name, ctype.mask)
                 return f"{self.helpers.function('blend', ctype)}({mask}, {args[1]}, {args[2]})"
         return super().call(value, args)
+
+
+def _in_memory(ctype: CType) -> CType:
+    return CType(DType.UINT8, ctype.lanes) if ctype.dtype == DType.BOOL else ctype
 
 
 def _access(

@@ -15,10 +15,13 @@ from tuner.ir.value import (
     Call,
     Const,
     Holds,
+    Load,
     Op,
     Take,
     Value,
     all_of,
+    call,
+    cast,
     children,
     implied,
     map_indices,
@@ -110,6 +113,12 @@ def _simplify_lazy(node: Call, facts: Facts) -> Value:
     rest = tuple(simplify_value(branch, facts) for branch in branches.values())
     if node.op != Op.SELECT and isinstance(rest[0], Const):
         return condition if bool(rest[0].value) == (node.op == Op.AND) else rest[0]
+    match rest:
+        case (Call(Op.CAST, (Load(dtype=dtype) as load,)), Const(fill)) if (
+            dtype.wide == node.dtype and dtype.holds(fill)
+        ):
+            # Padding goes with its load, which is the form that the rules look for.
+            return cast(call(Op.SELECT, condition, load, Const(fill, dtype)), node.dtype)
     return replace(node, args=(condition, *rest))
 
 

@@ -1,7 +1,7 @@
 """Turns marked loops into vector statements, and every `combine` into a read and a write.
 
-Lanes past the end of a loop hold unspecified values and never touch memory. Vectors hold
-floats and conditions on them; integers are computed a lane at a time.
+Lanes past the end of a loop hold unspecified values and never touch memory. Integers of 64 bits
+are computed a lane at a time.
 """
 
 from collections.abc import Mapping
@@ -20,6 +20,7 @@ from tuner.ir.value import (
     TRUE,
     Call,
     Const,
+    FromIndex,
     Holds,
     Horizontal,
     Load,
@@ -161,6 +162,11 @@ def _value(value: Value, vector: _Vector) -> Value:
         case Load(tensor, (offset,), dtype) if stride := offset.stride(vector.var):
             first = offset.substitute(vector.lane(0))
             return VectorLoad(tensor, first, stride, vector.active, dtype, vector.lanes)
+        case FromIndex(index, DType.INT32) if stride := index.stride(vector.var):
+            base = broadcast(FromIndex(index.substitute(vector.lane(0)), value.dtype), vector.lanes)
+            if value.dtype.holds(stride * vector.lanes):
+                steps = tuple(Const(stride * lane, value.dtype) for lane in range(vector.lanes))
+                return call(Op.ADD, base, Pack(steps, value.dtype, vector.lanes))
         case Call(op, (condition, *branches)) if op in LAZY_OPS:
             if vector.var not in values.variables(condition):
                 sides = {Op.AND: [*branches, FALSE], Op.OR: [TRUE, *branches]}.get(op, branches)
@@ -168,7 +174,8 @@ def _value(value: Value, vector: _Vector) -> Value:
             if op == Op.SELECT and (padded := _across_border(value, vector)):
                 return padded
             # A blend reads both sides, which is safe unless a guard keeps one in bounds.
-            if not any(read.guarded for branch in branches for read in values.reads(branch)):
+            read = (read for branch in branches for read in values.reads(branch))
+            if not any(each.guarded or isinstance(each, Take) for each in read):
                 return Call(op, _vectors(list(value.args), vector), value.dtype, vector.lanes)
         case Call(op, args, dtype):
             return Call(op, _vectors(list(args), vector), dtype, vector.lanes)
@@ -198,7 +205,7 @@ def _across_border(select: Call, vector: _Vector) -> Value | None:
     read: Value = VectorLoad(
         load.tensor, start, 1, inside[-1] + 1, load.dtype, vector.lanes, inside[0]
     )
-    if FALSE in truths and repr(fill.value) != "0.0":
+    if FALSE in truths and repr(fill.value) not in ("0", "0.0"):
         read = call(Op.SELECT, Pack(truths, DType.BOOL, vector.lanes), read, filled)
     steady = [part for part in parts if vector.var not in values.variables(part)]
     return call(Op.SELECT, all_of(steady), read, filled) if steady else read
@@ -211,15 +218,11 @@ def _conjuncts(condition: Value) -> list[Value]:
 
 
 def _has_vector_form(value: Value) -> bool:
-    if not isinstance(value, Call):
-        return _fits(value)
-    return value.op in (Op.AND, Op.OR, Op.NOT) or (
-        _fits(value.args[-1]) and not (value.dtype.is_integer or value.dtype.is_narrow)
-    )
+    return _fits(value) and (not isinstance(value, Call) or all(map(_fits, value.args)))
 
 
 def _fits(value: Value) -> bool:
-    return value.dtype.is_float and not value.dtype.is_narrow
+    return not value.dtype.is_integer or value.dtype.wide == DType.INT32
 
 
 def _vectors(scalars: list[Value], vector: _Vector) -> tuple[Value, ...]:

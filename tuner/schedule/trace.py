@@ -9,7 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from tuner.base.errors import ScheduleError
 from tuner.ops.program import Program
-from tuner.schedule import loop_steps, program_steps
+from tuner.schedule import loop_steps, program_steps, type_steps
 from tuner.schedule.contraction import stage_contraction
 from tuner.schedule.tree import Domain, unscheduled
 from tuner.schedule.winograd import winograd
@@ -27,6 +27,7 @@ STEPS: dict[str, Callable[..., Domain]] = {
     "split_reduction": program_steps.split_reduction,
     "reorder_storage": program_steps.reorder_storage,
     "stage_contraction": stage_contraction,
+    **type_steps.STEPS,
     "tile": loop_steps.tile,
     "reorder": loop_steps.reorder,
     "compute_at": loop_steps.compute_at,

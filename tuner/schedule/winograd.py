@@ -14,7 +14,7 @@ import numpy as np
 from tuner.base.dtypes import DType
 from tuner.base.errors import ScheduleError
 from tuner.ir.index import Index, ceil_div, constant, flatten, unflatten
-from tuner.ir.value import Call, Const, Holds, Load, Op, Value, all_of, call, substitute
+from tuner.ir.value import Call, Const, Holds, Load, Op, Value, all_of, call, cast, substitute
 from tuner.ops.program import Axis, Program, Statement
 from tuner.schedule.operands import operands, within
 from tuner.schedule.program_steps import editable, finish
@@ -50,7 +50,7 @@ def find_convolution(program: Program, statement: Statement) -> Convolution | No
     if not is_product or len(statement.reduce_axes) != 3 or not statement.dtype.is_float:
         return None
     assert isinstance(body, Call)
-    if len(found) != 2 or tuple(operand.expression for operand in found) != body.args:
+    if len(found) != 2 or tuple(cast(o.expression, body.dtype) for o in found) != body.args:
         return None
     if any(axis.bound for axis in statement.reduce_axes):
         return None
@@ -123,7 +123,8 @@ def winograd(tree: Domain, statement: str, size: int, name: str) -> Domain:
 
     def weight_at(*at: Index) -> Value:
         axes = (*conv.taps, conv.channel, conv.filter)
-        return substitute(conv.weight, {a.name: index for a, index in zip(axes, at, strict=True)})
+        point = {axis.name: index for axis, index in zip(axes, at, strict=True)}
+        return cast(substitute(conv.weight, point), old.dtype)
 
     def data_at(tile: Index, i: Index, j: Index, c: Index) -> Value:
         *batch, row, column = unflatten(tile, grid)
@@ -134,7 +135,8 @@ def winograd(tree: Domain, statement: str, size: int, name: str) -> Domain:
             conv.data, subscripts=tuple(s.substitute(point) for s in conv.data.subscripts)
         )
         inside = within(load.subscripts, program.tensor(load.tensor).shape)
-        return call(Op.SELECT, all_of(list(map(Holds, inside))), load, Const(0.0, old.dtype))
+        padded = call(Op.SELECT, all_of(list(map(Holds, inside))), load, Const(0.0, load.dtype))
+        return cast(padded, old.dtype)
 
     for_results, for_weights, for_data = _matrices(size)
     height, width = (axis.extent for axis in conv.pixels)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from tuner.base.dtypes import DType
 from tuner.ir.index import Div, Index, flatten
 from tuner.ops.program import Program, Statement
 from tuner.schedule.operands import Operand, operands
@@ -25,6 +26,10 @@ class Access:
     @property
     def elements(self) -> int:
         return math.prod(self.operand.shape)
+
+    @property
+    def dtype(self) -> DType:
+        return self.operand.load.dtype
 
     def own_dimension(self, axis: str) -> int | None:
         """The dimension whose subscript is the axis itself, if the axis is in no other."""

@@ -3,12 +3,14 @@
 import math
 from collections.abc import Mapping
 
-from tuner.base.cpus import LINE_BYTES
+from tuner.base.cpus import LINE_BYTES, Architecture
 from tuner.costmodel.outline import Outline, operation_slots
 from tuner.ir.index import ceil_div
-from tuner.ir.value import Call, Const, Op, Value, rewrite
+from tuner.ir.value import DOTS, Call, Const, Op, Value, rewrite
+from tuner.ops.narrow import widened
 from tuner.ops.program import Axis
 from tuner.schedule.operands import Operand
+from tuner.schedule.type_steps import terms_per_word
 from tuner.search.access import Access, describe
 from tuner.search.blocks import busiest_share, count_pieces
 from tuner.search.tile_plan import Packing, Tile, TilePlan, TilePlanner, When, panel_axis, phases
@@ -25,6 +27,7 @@ _HORIZONTAL_SLOTS = 8
 _TILE_SLOTS = 20
 _TRANSPOSE_SLOTS = 6
 _ROW_SLOTS = 6
+_SCALAR_WIDENING_SLOTS = 4
 _MEMORY_PENALTY = 2
 """In a model, large weights come from memory, at about a third of the last cache's rate."""
 
@@ -36,18 +39,17 @@ class TileOutliner:
         self._planner = planner
         reduction, epilogue = planner.reduction, planner.group.epilogue
         self._extents = {axis.name: axis.extent for axis in reduction.all_axes}
-        self._size = reduction.dtype.size
         element = reduction.element()
         self._result = describe(Operand(element, element, (), reduction.shape))
         reads: set[Value] = {access.operand.expression for access in planner.accesses}
+        reads |= {widened(read) for read in reads}
         body = rewrite(reduction.body, lambda n: Const(0, n.dtype) if n in reads else None)
-        is_product = isinstance(body, Call) and body.op == Op.MUL and reduction.combine == Op.ADD
-        self._slots = operation_slots(body) + 1 - (is_product and planner.arch.fused_multiply_add)
+        root = body.op if isinstance(body, Call) and reduction.combine == Op.ADD else None
+        self._slots: float = operation_slots(body) + 1 - (root == Op.MUL and planner.fuses_products)
+        self._splitting = 0.0
+        if root and root in DOTS:
+            self._slots, self._splitting = _dot_slots(root, planner.arch)
         self._epilogue_slots = sum(operation_slots(step.body) for step in epilogue)
-        weights = (
-            sum(access.elements for access in planner.accesses if access.constant) * self._size
-        )
-        self._cold_bytes = _MEMORY_PENALTY * weights * (weights > planner.arch.l2_bytes)
 
     def outline(self, plan: TilePlan) -> Outline:
         planner, tile = self._planner, plan.tile
@@ -56,7 +58,19 @@ class TileOutliner:
         rows, width, steps_per_term = _average_tile(tile)
         steps, accumulators = tiles * terms * steps_per_term, rows * width
         operands = list(zip(planner.accesses, plan.copies, strict=True))
-        loads = sum(self._loads(a, packing, plan, rows, width) for a, (packing, _) in operands)
+        loads = preparing = weights = 0.0
+        for access, (packing, _), dtype in zip(
+            planner.accesses, plan.copies, plan.stored, strict=True
+        ):
+            count = _reads(access, plan, rows, width)
+            loads += count * self._load_slots(access, packing, dtype.size, plan, rows)
+            is_vector = access.varies(
+                tile.vector.name, tile.sizes.get(tile.vector.name, tile.lanes)
+            )
+            widening = (1 if is_vector else _SCALAR_WIDENING_SLOTS) * dtype.is_narrow
+            preparing += count * (widening + self._splitting)
+            weights += access.elements * dtype.size * access.constant
+        cold_bytes = _MEMORY_PENALTY * weights * (weights > planner.arch.l2_bytes)
         first, last = plan.reduce_order[0].extent, plan.reduce_order[-1].extent
         passes = ceil_div(first, plan.reduce_block or first)
         per_tile = accumulators * self._finishing(plan, passes) + passes * _TILE_SLOTS
@@ -71,13 +85,13 @@ class TileOutliner:
         copied = [(access, copy) for access, copy in operands if not access.constant]
         packings = (*plan.copies, *[(Packing.NONE, When.ONCE)] * 2)[:2]
         return Outline(
-            operations=steps * accumulators * self._slots,
+            operations=steps * (accumulators * self._slots + preparing),
             loads=steps * loads,
             dependent_steps=steps,
             overhead=tiles * per_tile + steps * per_step,
             copying=sum(self._copying(access, copy, plan, nests) for access, copy in copied),
             l1_fill_bytes=l1_fill,
-            l2_fill_bytes=l2_fill + self._cold_bytes,
+            l2_fill_bytes=l2_fill + cold_bytes,
             busiest_share=busiest_share(spatial, blocks, planner.threads, plan.dynamic),
             pieces=count_pieces(spatial, blocks),
             dynamic=plan.dynamic,
@@ -118,31 +132,25 @@ class TileOutliner:
                     live += window * tile.vectors if is_wide else plan.unroll
         return _SPILL_SLOTS * min(max(live + 2 - self._planner.arch.vector_registers, 0) / 8, 1)
 
-    def _loads(
-        self, access: Access, packing: Packing, plan: TilePlan, rows: float, width: float
+    def _load_slots(
+        self, access: Access, packing: Packing, size: int, plan: TilePlan, rows: float
     ) -> float:
-        """Load slots for one step of the reduction."""
-        tile, vector = plan.tile, plan.tile.vector.name
-        count = rows if tile.row and access.varies(tile.row.name, tile.sizes[tile.row.name]) else 1
-        count = (count - 1) / _sliding_window(access, plan) + 1
-        if access.varies(tile.column.name, tile.sizes[tile.column.name]):
-            count *= width
-        elif tile.is_dot:
-            count *= tile.vectors
+        """For one read, of elements of that size."""
+        tile, vector, count = plan.tile, plan.tile.vector.name, 1
         if packing == Packing.NONE and tile.row and (stride := access.strides.get(tile.row.name)):
             # Rows that compete for one cache set evict each other between two steps.
-            sharing = rows * math.gcd(stride * self._size, _WAY_BYTES) / _WAY_BYTES
+            sharing = rows * math.gcd(stride * size, _WAY_BYTES) / _WAY_BYTES
             count *= _THRASHING if sharing > _CACHE_WAYS else 1
         if access.operand.fill and packing == Packing.NONE and not _has_masks(access, plan):
             return count * 4 * tile.lanes
         if not access.varies(vector, tile.sizes.get(vector, tile.lanes)):
-            return count * (0.75 if tile.lanes * self._size > 32 else 1)
+            return count * (0.75 if tile.lanes * size > 32 else 1)
         if packing == Packing.PANEL:
             return count
         stride = access.strides[vector]
         if stride == 1 or (packing == Packing.PLAIN and phases(access, tile) > 1):
             # An unaligned vector takes a second load when it crosses a cache line.
-            return count * (1 + tile.lanes * self._size / LINE_BYTES)
+            return count * (1 + tile.lanes * size / LINE_BYTES)
         return count * (4 if stride == 2 else 3 * tile.lanes)
 
     def _nests(self, plan: TilePlan) -> list[Sizes]:
@@ -176,10 +184,11 @@ class TileOutliner:
         """The bytes that enter each cache: a nest's data once, if its inner part stays."""
         planner = self._planner
         packings = [*(packing for packing, _ in plan.copies), Packing.NONE]
+        dtypes = (*plan.stored, self._result.dtype)
         touched, crowded = [], []
         for sizes in nests:
-            pairs = zip((*planner.accesses, self._result), packings, strict=True)
-            footprints = [self._footprint(access, packing, sizes) for access, packing in pairs]
+            each = zip((*planner.accesses, self._result), packings, dtypes, strict=True)
+            footprints = [_footprint(a, packing, dtype.size, sizes) for a, packing, dtype in each]
             touched.append(sum(used for used, _ in footprints))
             crowded.append(sum(max(used, blocked) for used, blocked in footprints))
         fills = []
@@ -195,21 +204,6 @@ class TileOutliner:
             [math.log2(size) for size in (crowded[0], touched[1], touched[2])],
         )
 
-    def _footprint(self, access: Access, packing: Packing, sizes: Sizes) -> tuple[float, float]:
-        """The bytes in the cache lines that it touches, and in the cache sets that it blocks."""
-        box = access.box(sizes)
-        elements = math.prod(box)
-        if packing in (Packing.PANEL, Packing.INNER) or not box:
-            return elements * self._size, 0
-        run, pitch = self._size, self._size
-        for covered, extent in zip(reversed(box), reversed(access.operand.shape), strict=True):
-            run, pitch = pitch * covered, pitch * extent
-            if covered < extent:
-                break
-        runs = elements * self._size / run
-        # Rows a power of two apart share few cache sets.
-        return runs * (run + LINE_BYTES * 0.75), runs * math.gcd(pitch, _WAY_BYTES)
-
     def _copying(
         self, access: Access, copy: tuple[Packing, When], plan: TilePlan, nests: list[Sizes]
     ) -> float:
@@ -217,7 +211,7 @@ class TileOutliner:
         if packing == Packing.NONE:
             return 0
         sizes = nests[{When.TILE: 1, When.BLOCK: 2, When.ONCE: -1}[when]]
-        box = access.box(sizes)
+        box, size = access.box(sizes), access.dtype.wide.size
         elements, lanes = math.prod(box) * self._repeats(sizes), plan.tile.lanes
         run, is_transposed = box[-1], packing == Packing.INNER
         if packing == Packing.PANEL and (axis := panel_axis(access, plan.tile)):
@@ -226,8 +220,44 @@ class TileOutliner:
             access.operand.fill
         )
         # A copy that outgrows the cache, or that another thread made, is read back from afar.
-        is_far = when == When.ONCE or math.prod(box) * self._size > self._planner.arch.l2_bytes / 2
-        return elements * (slots / run + self._size * (0.2 if is_far else 0.06))
+        is_far = when == When.ONCE or math.prod(box) * size > self._planner.arch.l2_bytes / 2
+        return elements * (slots / run + size * (0.2 if is_far else 0.06))
+
+
+def _dot_slots(op: Op, arch: Architecture) -> tuple[float, float]:
+    """For a dot product, and to split each word that it reads where it takes several steps."""
+    if arch.machine == "aarch64":
+        return (1, 0) if arch.has_dot_products and op == Op.DOT_I8 else (terms_per_word(op), 1)
+    if arch.has_dot_products:
+        return 1, 0
+    # The additions run on ports that the multiplications leave free.
+    return (1.25, 0) if op == Op.DOT_I16 else (2.5, 2.5)
+
+
+def _reads(access: Access, plan: TilePlan, rows: float, width: float) -> float:
+    """How many vectors or scalars one step of the reduction reads."""
+    tile = plan.tile
+    count = rows if tile.row and access.varies(tile.row.name, tile.sizes[tile.row.name]) else 1
+    count = (count - 1) / _sliding_window(access, plan) + 1
+    if access.varies(tile.column.name, tile.sizes[tile.column.name]):
+        return count * width
+    return count * tile.vectors if tile.is_dot else count
+
+
+def _footprint(access: Access, packing: Packing, size: int, sizes: Sizes) -> tuple[float, float]:
+    """The bytes in the cache lines that it touches, and in the cache sets that it blocks."""
+    box = access.box(sizes)
+    elements = math.prod(box)
+    if packing in (Packing.PANEL, Packing.INNER) or not box:
+        return elements * size, 0
+    run, pitch = size, size
+    for covered, extent in zip(reversed(box), reversed(access.operand.shape), strict=True):
+        run, pitch = pitch * covered, pitch * extent
+        if covered < extent:
+            break
+    runs = elements * size / run
+    # Rows a power of two apart share few cache sets.
+    return runs * (run + LINE_BYTES * 0.75), runs * math.gcd(pitch, _WAY_BYTES)
 
 
 def _average_tile(tile: Tile) -> tuple[float, float, float]:

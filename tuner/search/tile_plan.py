@@ -14,8 +14,10 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from tuner.base.cpus import Architecture
+from tuner.base.dtypes import DType
 from tuner.ir.index import ceil_div
-from tuner.ops.program import Axis, Program
+from tuner.ir.value import DOTS, Call
+from tuner.ops.program import Axis, Program, Statement
 from tuner.search.access import Access, accesses
 from tuner.search.blocks import count_pieces, cuts
 from tuner.search.chooser import Chooser
@@ -85,6 +87,8 @@ class TilePlan:
     columns_inside: bool
     """Among a block's tiles."""
     copies: tuple[tuple[Packing, When], ...]
+    stored: tuple[DType, ...]
+    """The type that the tile reads each operand in. A copy may widen it."""
     reduce_order: tuple[Axis, ...]
     reduce_block: int | None
     """Along the first axis of `reduce_order`."""
@@ -101,6 +105,7 @@ class TilePlanner:
         self.threads = threads if is_worth_threads(reduction.iterations // 8, threads) else 1
         self.accesses = accesses(program, reduction)
         self.spatial = [axis for axis in reduction.axes if axis.extent > 1]
+        self.fuses_products = _fuses_products(reduction, arch)
         self._lanes = arch.lanes(reduction.dtype)
         self._vector_axes = {axis.name: axis for axis in self._find_vector_axes()}
 
@@ -158,6 +163,7 @@ class TilePlanner:
             outside,
             inside,
             copies,
+            tuple(self._stored(chooser, n, tile, packing) for n, (packing, _) in enumerate(copies)),
             order,
             self._reduce_block(chooser, tile, order, blocks),
             1 if tile.is_dot else chooser.pick("unroll", _unroll_options(order, tile, versions)),
@@ -179,7 +185,7 @@ class TilePlanner:
         ]
         rows = {axis.name: axis for axis in reusing or candidates[:1]}
         row = rows[chooser.pick("row_axis", list(rows))] if rows else None
-        registers = self.arch.vector_registers - (1 if self.arch.fused_multiply_add else 2)
+        registers = self.arch.vector_registers - (1 if self.fuses_products else 2)
         sizes = dict.fromkeys((axis.name for axis in self.spatial), 1)
         if vector == column:
             most = 8 if row else registers // 2
@@ -202,6 +208,8 @@ class TilePlanner:
     ) -> tuple[Packing, When]:
         access = self.accesses[number]
         options = self._packings(access, tile)
+        if access.dtype.is_narrow and options[0] == Packing.NONE and self._can_copy(access):
+            options = list(dict.fromkeys([Packing.PLAIN, *options]))
         options = options if number < _MAX_PACKED_OPERANDS else options[:1]
         packing = Packing(chooser.pick(f"pack{number}", [option.value for option in options]))
         if packing == Packing.NONE or access.constant:
@@ -212,10 +220,25 @@ class TilePlanner:
             moments.append(When.TILE)
         return packing, When(chooser.pick(f"when{number}", [when.value for when in moments]))
 
+    def _stored(self, chooser: Chooser, number: int, tile: Tile, packing: Packing) -> DType:
+        """Vectors widen as they load, at some cost; a scalar must be wide to be broadcast."""
+        access, vector = self.accesses[number], tile.vector.name
+        if not access.dtype.is_narrow or packing == Packing.NONE:
+            return access.dtype
+        only_widens = packing == Packing.PLAIN and access.operand.fill is None
+        if only_widens or not access.varies(vector, tile.sizes.get(vector, tile.lanes)):
+            return access.dtype.wide
+        is_wide = chooser.pick(f"type{number}", ("narrow", "wide")) == "wide"
+        return access.dtype.wide if is_wide else access.dtype
+
+    def _can_copy(self, access: Access) -> bool:
+        touched = math.prod(a.extent for a in self.reduction.all_axes if a.name in access.strides)
+        most = max(_MAX_COPY_GROWTH * touched, _SMALL_COPY)
+        return bool(access.strides) and access.elements <= most
+
     def _packings(self, access: Access, tile: Tile) -> list[Packing]:
         is_padded = access.operand.fill is not None
-        touched = math.prod(a.extent for a in self.reduction.all_axes if a.name in access.strides)
-        if not access.strides or access.elements > max(_MAX_COPY_GROWTH * touched, _SMALL_COPY):
+        if not self._can_copy(access):
             return [Packing.NONE]
         as_it_is = Packing.PLAIN if is_padded else Packing.NONE
         if tile.is_dot or not any(a.name in access.strides for a in self.reduction.reduce_axes):
@@ -270,6 +293,13 @@ class TilePlanner:
         sizes = {ceil_div(extent, count) for count in counts} - {1}
         size = chooser.pick("reduction_block", sorted({extent, *sizes}, reverse=True))
         return size if size < extent else None
+
+
+def _fuses_products(reduction: Statement, arch: Architecture) -> bool:
+    """Whether a term joins its sum in one instruction, with no register for the product."""
+    if reduction.dtype.is_float:
+        return arch.fused_multiply_add
+    return arch.has_dot_products and isinstance(reduction.body, Call) and reduction.body.op in DOTS
 
 
 def panel_axis(access: Access, tile: Tile) -> Axis | None:

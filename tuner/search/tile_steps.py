@@ -15,6 +15,7 @@ from tuner.schedule.program_steps import (
     stage_write,
 )
 from tuner.schedule.trace import Trace
+from tuner.schedule.type_steps import widen
 from tuner.search import streaming
 from tuner.search.access import Access
 from tuner.search.tile_plan import Packing, TilePlan, TilePlanner, When, panel_axis, phases
@@ -99,6 +100,8 @@ def _stage_operands(planner: TilePlanner, plan: TilePlan, trace: Trace) -> dict[
             position = current.index(access.operand)
             copy = f"{name}_in{number}"
             trace.apply(stage_read, name, position, _layout(access, packing, plan), copy)
+            if plan.stored[number] != access.dtype:
+                trace.apply(widen, copy)
             copies[copy] = when
     return copies
 

@@ -18,7 +18,7 @@ class Bounded(NamedTuple):
 
 
 EXACT = np.zeros(())
-_UNROUNDED = frozenset({Op.NEG, Op.ABS, Op.MIN, Op.MAX, Op.FLOOR, Op.CEIL})
+_UNROUNDED = frozenset({Op.NEG, Op.ABS, Op.MIN, Op.MAX, Op.FLOOR, Op.CEIL, Op.RINT})
 _ROUNDED_ONCE = frozenset({Op.ADD, Op.SUB, Op.MUL, Op.DIV, Op.SQRT})
 _FUNCTION_ULPS = 4
 _LARGEST_EXACT = 2.0**52

@@ -26,11 +26,14 @@ _FEWEST_CHECKED = 256
 _CHUNK = 1 << 16
 _TAIL = 64
 _SAFETY = 2
+_SCALE_BOUNDS = (2.0**-7, 2.0**-11, 2.0**-15)
 
 
 def make_problem(program: Program, launch: Launch) -> Problem:
-    """Moves to positive inputs where the usual ones leave too few finite results to check."""
+    """Moves to other inputs where the usual ones leave too few results that show a fault."""
     problem = _problem(program, launch)
+    if _clamped_share(program, problem) > 0.5:
+        return _with_smaller_scales(program, problem)
     if _finite_share(problem) < 0.9:
         return max(problem, _problem(program, replace(launch, positive=True)), key=_finite_share)
     return problem
@@ -39,6 +42,24 @@ def make_problem(program: Program, launch: Launch) -> Problem:
 def _problem(program: Program, launch: Launch) -> Problem:
     inputs = {tensor.name: launch.input_values(at) for at, tensor in enumerate(program.inputs)}
     return Problem(launch, expected_outputs(program, inputs, launch.seed))
+
+
+def _clamped_share(program: Program, problem: Problem) -> float:
+    """Of the results in bytes that integer sums are scaled to."""
+    if not any(s.combine == Op.ADD and s.dtype.is_integer for s in program.statements):
+        return 0
+    pairs = zip(map(program.statement, program.outputs), problem.expected, strict=True)
+    shares = (np.isin(e.values, s.dtype.extremes).mean() for s, e in pairs if s.dtype.size == 1)
+    return float(max(shares, default=0))
+
+
+def _with_smaller_scales(program: Program, problem: Problem) -> Problem:
+    launch, tried = problem.launch, [problem]
+    floats = [tensor.name for tensor in launch.inputs if DType(tensor.dtype).is_float]
+    for bound in _SCALE_BOUNDS if floats else ():
+        bounds = {**dict.fromkeys(floats, bound), **launch.bounds}
+        tried.append(_problem(program, replace(launch, bounds=bounds, coarse=False)))
+    return max(tried, key=lambda other: sum(len(np.unique(e.values)) for e in other.expected))
 
 
 def _finite_share(problem: Problem) -> float:

@@ -1,14 +1,15 @@
 """Convolutions."""
 
+from dataclasses import replace
 from typing import ClassVar
 
 from tuner.base.errors import InputError
-from tuner.catalogue.layers import layer
-from tuner.catalogue.operator import Activation, NotationOperator, Padding, Size
+from tuner.catalogue.operator import Activation, Padding, Size
+from tuner.catalogue.quantization import Layer
 from tuner.ops.notation import Definition
 
 
-class _Convolution(NotationOperator):
+class _Convolution(Layer):
     spatial: ClassVar[str]
     """The fields that hold the spatial sizes, which also name the output's indices."""
 
@@ -53,17 +54,16 @@ class _Convolution(NotationOperator):
         depth = self.c // self.groups
         channel = f"k // {self.k // self.groups} * {depth} + c"
         window_indices = ",".join(f"k{axis}" for axis in self.spatial)
-        product = (
-            f"where({' and '.join(guards)}, x[n, {channel}, {', '.join(positions)}], 0)"
-            f" * weight[k,c,{window_indices}]"
+        definition = self.layer(
+            ",".join(("n", "k", *self.spatial)),
+            (f"x[n, {channel}, {', '.join(positions)}]", f"weight[k,c,{window_indices}]"),
+            {"x": [self.n, self.c, *sizes], "weight": [self.k, depth, *kernel]},
+            ("k", self.k),
+            inside=" and ".join(guards),
+            bias=self.bias,
+            activation=self.activation,
         )
-        indices = ",".join(("n", "k", *self.spatial))
-        shapes = {"x": [self.n, self.c, *sizes], "weight": [self.k, depth, *kernel]}
-        return Definition(
-            layer(indices, product, "k" if self.bias else None, self.activation),
-            shapes | ({"bias": [self.k]} if self.bias else {}),
-            ranges,
-        )
+        return replace(definition, ranges=ranges)
 
 
 class Conv2d(_Convolution):

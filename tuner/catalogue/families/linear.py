@@ -5,14 +5,14 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from tuner.base.errors import InputError
-from tuner.catalogue.layers import layer
 from tuner.catalogue.operator import Activation, Finite, NotationOperator, Size
+from tuner.catalogue.quantization import Layer
 from tuner.ops.notation import Definition
 
 _INPUTS = ("x", "weight", "res")
 
 
-class Matmul(NotationOperator):
+class Matmul(Layer):
     """Multiplies x[m,k] by y[k,n], or a batch of such pairs."""
 
     example = "m=512 k=256 n=128"
@@ -24,13 +24,11 @@ class Matmul(NotationOperator):
 
     def notation(self) -> Definition:
         b, batch = ("b,", [self.batch]) if self.batch else ("", [])
-        return Definition(
-            f"out[{b}i,j] += x[{b}i,k] * y[{b}k,j]",
-            {"x": [*batch, self.m, self.k], "y": [*batch, self.k, self.n]},
-        )
+        shapes = {"x": [*batch, self.m, self.k], "y": [*batch, self.k, self.n]}
+        return self.layer(f"{b}i,j", (f"x[{b}i,k]", f"y[{b}k,j]"), shapes, ("j", self.n))
 
 
-class Dense(NotationOperator):
+class Dense(Layer):
     """Multiplies x[m,k] by the transpose of weight[n,k]."""
 
     example = "m=128 k=768 n=3072 bias=true"
@@ -43,8 +41,10 @@ class Dense(NotationOperator):
 
     def notation(self) -> Definition:
         shapes = {"x": [self.m, self.k], "weight": [self.n, self.k]}
-        source = layer("i,j", "x[i,k] * weight[j,k]", "j" if self.bias else None, self.activation)
-        return Definition(source, shapes | ({"bias": [self.n]} if self.bias else {}))
+        factors, channel = ("x[i,k]", "weight[j,k]"), ("j", self.n)
+        return self.layer(
+            "i,j", factors, shapes, channel, bias=self.bias, activation=self.activation
+        )
 
 
 class LinearRes(NotationOperator):

@@ -18,7 +18,7 @@ from tuner.search.tile_steps import apply_tile_plan
 
 
 def cpu_algorithms(program: Program, arch: Architecture, threads: int) -> dict[str, Trace]:
-    return algorithms(program, threads)
+    return algorithms(program, threads, arch)
 
 
 def cpu_rules(program: Program, arch: Architecture, threads: int) -> dict[str, Rule[Outline]]:

@@ -1,23 +1,35 @@
 """Turns an ONNX model into a graph of tensor expressions."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import onnx
-from onnx import AttributeProto, ModelProto, NodeProto, TensorProto, numpy_helper
+from onnx import AttributeProto, ModelProto, NodeProto, TensorProto, TypeProto, numpy_helper
 from onnx.inliner import inline_local_functions
 
+from tuner.base.dtypes import DType
 from tuner.base.errors import InputError
 from tuner.graph.graph import Graph, Origin
-from tuner.graph.onnx_import.handler import Given, Handler, dtype_of, needs_value
+from tuner.graph.onnx_import.functions import function_of
+from tuner.graph.onnx_import.handler import Given, Handler, dtype_of, needs_value, require, scalar
 from tuner.graph.onnx_import.model_file import check_self_contained
 from tuner.graph.onnx_import.model_inputs import Shapes, bind_inputs
-from tuner.graph.onnx_import.survey import describe, node_name, survey
+from tuner.graph.onnx_import.survey import (
+    Surveyed,
+    describe,
+    node_name,
+    opset_of,
+    survey,
+    survey_nodes,
+)
 from tuner.graph.passes.fold_constants import constant_value
-from tuner.graph.terms import Tensor
+from tuner.graph.terms import Tensor, Term
 from tuner.ops.functions import Array
+
+_NARROW = frozenset(dtype.value for dtype in DType if dtype.is_narrow)
 
 
 def import_model(model: ModelProto, input_shapes: Shapes) -> Graph:
@@ -29,15 +41,12 @@ def import_model(model: ModelProto, input_shapes: Shapes) -> Graph:
             raise InputError(f"the model's functions cannot be inlined: {error!s:.300}") from None
     if model.graph.sparse_initializer:
         raise InputError("the model has sparse weights, which are not supported")
-    nodes, importer = survey(model), _Importer(model)
+    nodes = survey(model)
+    importer = _Importer(Graph(), opset_of(model.opset_import), model.graph.initializer)
     for info in bind_inputs(model.graph, input_shapes):
         _check_boundary("input", info.name, info.shape)
         importer.values[info.name] = importer.graph.add_input(info)
-    for node, handler in nodes:
-        try:
-            importer.add_node(node, handler)
-        except InputError as error:
-            raise InputError(f"{describe(node)}: {error}") from None
+    importer.add_nodes(nodes)
     for name in dict.fromkeys(value.name for value in model.graph.output):
         try:
             result = importer.tensor(name)
@@ -59,15 +68,36 @@ def _check_boundary(role: str, name: object, shape: Sequence[int]) -> None:
 
 
 class _Importer:
-    def __init__(self, model: ModelProto) -> None:
-        self.graph = Graph()
+    """Reads the nodes of one scope: the model's graph, a branch or a function."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        opset: int,
+        weights: Iterable[TensorProto] = (),
+        around: "_Importer | None" = None,
+    ) -> None:
+        self.graph, self._opset, self._around = graph, opset, around
         self.values: dict[str, Given] = {}
         """By the model's names. An array becomes a tensor when an expression first reads it."""
-        self._weights = {tensor.name: tensor for tensor in model.graph.initializer}
+        self._weights = {tensor.name: tensor for tensor in weights}
         self._left_out: dict[str, str] = {}
 
-    def add_node(self, node: NodeProto, handler: Handler) -> None:
-        self.graph.origin = Origin(node.op_type, node_name(node))
+    def add_nodes(self, nodes: Surveyed, origin: Origin | None = None) -> None:
+        for node, handler in nodes:
+            self.graph.origin = origin or Origin(node.op_type, node_name(node))
+            try:
+                if handler:
+                    results = self._as_declared(node, self._define(node, handler))
+                else:
+                    results = self._branch(node) if node.op_type == "If" else self._expand(node)
+            except InputError as error:
+                raise InputError(f"{describe(node)}: {error}") from None
+            self.values |= {n: r for n, r in zip(node.output, results, strict=False) if n}
+            for number, name in enumerate(node.output[len(results) :], len(results) + 1):
+                self._left_out[name] = f"output {number} of {describe(node)} is not supported"
+
+    def _define(self, node: NodeProto, handler: Handler) -> Sequence[Given]:
         parameters = handler.inputs
         if parameters and parameters[-1].kind == inspect.Parameter.VAR_POSITIONAL:
             parameters = parameters[-1:] * len(node.input)
@@ -77,10 +107,47 @@ class _Importer:
         if "outputs" in handler.parameters:
             keywords["outputs"] = len(node.output)
         results = handler.define(self.graph, *inputs, **keywords)
-        given = results if isinstance(results, Sequence) else [results]
-        self.values |= dict(zip(node.output, given, strict=False))
-        for number, name in enumerate(node.output[len(given) :], len(given) + 1):
-            self._left_out[name] = f"output {number} of {describe(node)} is not supported"
+        return results if isinstance(results, Sequence) else [results]
+
+    def _as_declared(self, node: NodeProto, results: Sequence[Given]) -> list[Given]:
+        """Handlers compute narrow types in their wide ones. ONNX says which results go back."""
+        schema = onnx.defs.get_schema(node.op_type, self._opset)
+        types = {
+            formal.type_str: str(self._given(name).dtype)
+            for formal, name in zip(schema.inputs, node.input, strict=False)
+            if name
+        }
+        converted = list(results)
+        for number, result in enumerate(results[: len(node.output)]):
+            wanted = types.get(schema.outputs[min(number, len(schema.outputs) - 1)].type_str, "")
+            if isinstance(result, Tensor) and wanted in _NARROW and result.dtype != wanted:
+                converted[number] = self.graph.map(partial(Term.to, dtype=DType(wanted)), result)
+        return converted
+
+    def _branch(self, node: NodeProto) -> list[Given]:
+        branches = {a.name: a.g for a in node.attribute if a.HasField("g")}
+        is_whole = len(node.input) == 1 and branches.keys() == {"then_branch", "else_branch"}
+        require(is_whole, "it needs a condition and two branches")
+        holds = scalar(self._known(node.input[0], "condition"))
+        taken = branches["then_branch" if holds else "else_branch"]
+        require(not taken.sparse_initializer, "it has sparse weights, which are not supported")
+        outputs = [value.name for value in taken.output]
+        inner = _Importer(self.graph, self._opset, taken.initializer, self)
+        inner.add_nodes(survey_nodes(taken.node, outputs, self._opset))
+        return list(map(inner._given, outputs))
+
+    def _expand(self, node: NodeProto) -> list[Given]:
+        given = [self._given(name) if name else None for name in node.input]
+        function = function_of(node, self._opset, list(map(_type_of, given)))
+        inner = _Importer(self.graph, opset_of(function.opset_import))
+        pairs = zip(function.input, given, strict=False)
+        inner.values = {name: value for name, value in pairs if value is not None}
+        absent = set(function.input) - inner.values.keys()
+        for step in function.node:
+            step.input[:] = ["" if name in absent else name for name in step.input]
+        outputs = function.output[: len(node.output)]
+        inner.add_nodes(survey_nodes(function.node, outputs, inner._opset), self.graph.origin)
+        return list(map(inner._given, outputs))
 
     def tensor(self, name: str) -> Tensor:
         if not isinstance(value := self._given(name), Tensor):
@@ -108,10 +175,20 @@ class _Importer:
     def _given(self, name: str) -> Given:
         if name not in self.values and name in self._weights:
             self.values[name] = _array(self._weights[name])
+        if name not in self.values and name not in self._left_out and self._around:
+            return self._around._given(name)
         if not name or name not in self.values:
             missing = f"it reads {name!r:.80}, which nothing before it computes"
             raise InputError(self._left_out.get(name, missing))
         return self.values[name]
+
+
+def _type_of(value: Given | None) -> TypeProto:
+    if value is None:
+        return TypeProto()
+    dtype = value.dtype if isinstance(value, Tensor) else dtype_of(value)
+    code = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype.value))
+    return onnx.helper.make_tensor_type_proto(code, value.shape)
 
 
 def _attribute_value(attribute: AttributeProto) -> Any:

@@ -11,7 +11,13 @@ HANDLERS: tuple[Handler, ...] = tuple(
     for _, name, _ in pkgutil.iter_modules(operators.__path__)
     for handler in getattr(importlib.import_module(f"{operators.__name__}.{name}"), "HANDLERS", ())
 )
-OPERATORS = frozenset(handler.op for handler in HANDLERS)
+BY_FUNCTION = frozenset(
+    {"Celu", "GeGLU", "Shrink", "SwiGLU", "ThresholdedRelu", "ReduceLogSum", "ReduceLogSumExp"}
+    | {"CenterCropPad", "RotaryEmbedding", "NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"}
+)
+"""These have no handler: ONNX defines them by other operators."""
+COMPOUND = BY_FUNCTION | {"If"}
+OPERATORS = COMPOUND | {handler.op for handler in HANDLERS}
 
 
 def find_handler(op: str, opset: int) -> Handler | None:

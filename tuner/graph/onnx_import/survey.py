@@ -1,40 +1,54 @@
 """Looks a model's nodes over before any is imported, so that all it lacks is named at once."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import onnx
-from onnx import ModelProto, NodeProto
+from onnx import ModelProto, NodeProto, OperatorSetIdProto
 
 from tuner.base.errors import InputError
 from tuner.graph.onnx_import.handler import NEWEST_OPSET, OLDEST_OPSET, Handler
-from tuner.graph.onnx_import.registry import find_handler
+from tuner.graph.onnx_import.registry import COMPOUND, find_handler
 from tuner.graph.passes.remove_dead import sources_first
 
 _STANDARD_DOMAINS = ("", "ai.onnx")
 _NODES_NAMED = 3
 
 
-def survey(model: ModelProto) -> list[tuple[NodeProto, Handler]]:
-    """The nodes that the outputs need, each after those that it reads, with their handlers."""
-    opset = max((o.version for o in model.opset_import if o.domain in _STANDARD_DOMAINS), default=0)
+Surveyed = list[tuple[NodeProto, Handler | None]]
+"""Each node after those that it reads. One that stands for other nodes has no handler."""
+
+
+def survey(model: ModelProto) -> Surveyed:
+    outputs = [value.name for value in model.graph.output]
+    return survey_nodes(model.graph.node, outputs, opset_of(model.opset_import))
+
+
+def opset_of(imports: Iterable[OperatorSetIdProto]) -> int:
+    opset = max((o.version for o in imports if o.domain in _STANDARD_DOMAINS), default=0)
     if not 0 <= opset <= (known := onnx.defs.onnx_opset_version()):
         raise InputError(
             f"the model's opset is {opset}, and the onnx package knows them up to {known}; "
             "upgrade it, or export an older opset"
         )
+    return opset
+
+
+def survey_nodes(nodes: Sequence[NodeProto], outputs: Sequence[str], opset: int) -> Surveyed:
+    """Those that the outputs need."""
     found, lacking = [], dict[str, list[str]]()
-    for node in _needed_nodes(model):
+    for node in _needed_nodes(nodes, outputs):
         handler = _handler_or_problem(node, opset)
-        if isinstance(handler, Handler):
+        if not isinstance(handler, str):
             found.append((node, handler))
         else:
             lacking.setdefault(handler, []).append(node_name(node))
     if lacking:
-        listed = "; ".join(f"{problem} ({_some(nodes)})" for problem, nodes in lacking.items())
+        listed = "; ".join(f"{problem} ({_some(names)})" for problem, names in lacking.items())
         raise InputError(f"the model uses what is not supported: {listed}")
     context = onnx.checker.C.CheckerContext()
     context.ir_version, context.opset_imports = onnx.IR_VERSION, {"": opset}
-    for node, _ in found:
+    # The checker would take the names that a branch reads from outside it for unknown ones.
+    for node in (node for node, _ in found if node.op_type != "If"):
         _check_schema(node, context)
     return found
 
@@ -47,8 +61,7 @@ def describe(node: NodeProto) -> str:
     return f"{node.op_type} node {node_name(node)!r:.120}"
 
 
-def _needed_nodes(model: ModelProto) -> list[NodeProto]:
-    nodes = model.graph.node
+def _needed_nodes(nodes: Sequence[NodeProto], outputs: Sequence[str]) -> list[NodeProto]:
     producers: dict[str, str] = {}
     for number, node in enumerate(nodes):
         for name in filter(None, node.output):
@@ -56,29 +69,39 @@ def _needed_nodes(model: ModelProto) -> list[NodeProto]:
                 raise InputError(f"the model is malformed: two nodes compute {name!r:.80}")
 
     def sources(number: str) -> list[str]:
-        return [producers[name] for name in nodes[int(number)].input if name in producers]
+        return [producers[name] for name in _names_read(nodes[int(number)]) if name in producers]
 
-    ends = [producers[value.name] for value in model.graph.output if value.name in producers]
+    ends = [producers[name] for name in outputs if name in producers]
     return [nodes[int(number)] for number in sources_first(ends, sources)]
 
 
-def _handler_or_problem(node: NodeProto, opset: int) -> Handler | str:
+def _names_read(node: NodeProto) -> Iterator[str]:
+    """Its branches read the names around it too."""
+    yield from node.input
+    for branch in (attribute.g for attribute in node.attribute if attribute.HasField("g")):
+        own = {name for inner in branch.node for name in inner.output}
+        own.update(tensor.name for tensor in branch.initializer)
+        read = [name for inner in branch.node for name in _names_read(inner)]
+        yield from (n for n in (*read, *(value.name for value in branch.output)) if n not in own)
+
+
+def _handler_or_problem(node: NodeProto, opset: int) -> Handler | str | None:
     op = str(node.op_type)[:80]
     if node.domain not in _STANDARD_DOMAINS:
         return f"operator {node.domain!s:.80}.{op}"
-    if not (handler := find_handler(op, opset)):
+    if not (handler := find_handler(op, opset)) and op not in COMPOUND:
         return f"operator {op}"
     if not onnx.defs.has(op, opset):
         return f"operator {op} in opset {opset}, which has none"
     version = onnx.defs.get_schema(op, opset).since_version
     # What did not change up to the oldest opset means the same in those before it.
-    oldest = max(handler.since, OLDEST_OPSET)
+    oldest = max(handler.since if handler else 1, OLDEST_OPSET)
     if version != onnx.defs.get_schema(op, max(opset, oldest)).since_version:
         return f"operator {op} in opset {opset}; convert the model to opset {oldest} or later"
     if version > NEWEST_OPSET:
         return f"operator {op} in opset {opset}; it is supported up to opset {NEWEST_OPSET}"
     for attribute in node.attribute:
-        if not handler.takes_attribute(attribute.name):
+        if handler and not handler.takes_attribute(attribute.name):
             return f"attribute {attribute.name!s:.80} of {op}"
     return handler
 

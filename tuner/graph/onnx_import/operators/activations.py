@@ -8,6 +8,7 @@ import numpy as np
 
 from tuner.graph.graph import Graph
 from tuner.graph.onnx_import.handler import Handler, one_of, require
+from tuner.graph.onnx_import.operators.elementary import elementwise, small_exp_minus_one
 from tuner.graph.terms import Tensor, Term, apply, log_one_plus, where
 from tuner.ir.value import Op
 
@@ -16,12 +17,6 @@ _LARGEST = float(np.finfo(np.float32).max)
 
 def _clamp(x: Term, low: float, high: float) -> Term:
     return apply(Op.MIN, apply(Op.MAX, x, low), high)
-
-
-def _exp_minus_one(x: Term) -> Term:
-    """Near zero, `exp(x) - 1` would cancel. This form is for negative arguments."""
-    half = apply(Op.TANH, x * 0.5)
-    return (half + half) / (-half + 1)
 
 
 def _softplus(x: Term) -> Term:
@@ -39,13 +34,6 @@ def _round(x: Term) -> Term:
     return where((x - whole > 0.5) | (apply(Op.EQ, x - whole, 0.5) & is_odd), whole + 1, whole)
 
 
-def _plain(function: Callable[[Term], Term]) -> Callable[[Graph, Tensor], Tensor]:
-    def define(graph: Graph, x: Tensor) -> Tensor:
-        return graph.map(function, x)
-
-    return define
-
-
 def leaky_relu(graph: Graph, x: Tensor, *, alpha: float = 0.01) -> Tensor:
     return graph.map(lambda x: where(x < 0, x * alpha, x), x)
 
@@ -55,7 +43,7 @@ def prelu(graph: Graph, x: Tensor, slope: Tensor) -> Tensor:
 
 
 def elu(graph: Graph, x: Tensor, *, alpha: float = 1.0) -> Tensor:
-    return graph.map(lambda x: where(x < 0, _exp_minus_one(x) * alpha, x), x)
+    return graph.map(lambda x: where(x < 0, small_exp_minus_one(x) * alpha, x), x)
 
 
 def selu(
@@ -95,7 +83,7 @@ def clip(graph: Graph, x: Tensor, low: Tensor | None = None, high: Tensor | None
     return x
 
 
-_FUNCTIONS: dict[str, Callable[[Term], Term]] = {
+FUNCTIONS: dict[str, Callable[[Term], Term]] = {
     **{
         name: partial(apply, Op(name.lower()))
         for name in (
@@ -114,7 +102,7 @@ _FUNCTIONS: dict[str, Callable[[Term], Term]] = {
 }
 
 HANDLERS = (
-    *(Handler(name, _plain(function)) for name, function in _FUNCTIONS.items()),
+    *(Handler(name, elementwise(function)) for name, function in FUNCTIONS.items()),
     Handler("LeakyRelu", leaky_relu),
     Handler("PRelu", prelu),
     Handler("Elu", elu),

@@ -87,7 +87,7 @@ def _convert(graph: Graph, x: Given, dtype: DType) -> Given:
         return x.astype(dtype.value, copy=False)
 
 
-_BINARY: dict[str, Callable[[Term, Term], Term]] = {
+BINARY: dict[str, Callable[[Term, Term], Term]] = {
     **{
         name: partial(apply, Op(name.lower())) for name in ("Add", "Sub", "Mul", "Div", "And", "Or")
     },
@@ -100,7 +100,7 @@ _BINARY: dict[str, Callable[[Term, Term], Term]] = {
 }
 
 HANDLERS = (
-    *(Handler(name, _binary(function)) for name, function in _BINARY.items()),
+    *(Handler(name, _binary(function)) for name, function in BINARY.items()),
     Handler("Sum", _variadic(Op.ADD)),
     Handler("Min", _variadic(Op.MIN)),
     Handler("Max", _variadic(Op.MAX)),

@@ -7,8 +7,17 @@ import numpy as np
 
 from tuner.base.dtypes import DType
 from tuner.graph.graph import Graph
-from tuner.graph.onnx_import.handler import Handler, dtype_of, integers, require, scalar
-from tuner.graph.terms import Tensor, Term, number
+from tuner.graph.onnx_import.handler import (
+    FLOAT,
+    Handler,
+    dtype_of,
+    element_type,
+    integers,
+    one_of,
+    require,
+    scalar,
+)
+from tuner.graph.terms import Point, Tensor, Term, nonnegative, number
 from tuner.ir.value import FromIndex
 from tuner.ops.functions import Array
 
@@ -43,18 +52,33 @@ def size_of(graph: Graph, x: Tensor) -> Array:
 
 
 def count_up(
-    graph: Graph, start: Array, limit: Array, delta: Array, *, stash_type: int = 1
+    graph: Graph, start: Array, limit: Array, delta: Array, *, stash_type: int = FLOAT
 ) -> Tensor:
-    """`stash_type` concerns only half precision, which is refused."""
+    one_of("stash_type", stash_type, FLOAT)
     dtype, (first, end, step) = dtype_of(start), map(scalar, (start, limit, delta))
     require(step != 0 and math.isfinite((end - first) / step), "its range has no end")
     count = -((first - end) // step) if dtype.is_integer else math.ceil((end - first) / step)
-    return graph.define(
-        [max(int(count), 0)], lambda at: Term(FromIndex(at[0], dtype)) * step + first
-    )
+    return progression(graph, max(int(count), 0), number(first, dtype), number(step, dtype))
+
+
+def progression(graph: Graph, count: int, first: Term, step: Term) -> Tensor:
+    dtype = first.value.dtype.wide
+    return graph.define([count], lambda at: Term(FromIndex(at[0], dtype)) * step + first)
+
+
+def eye_like(graph: Graph, x: Tensor, *, dtype: int | None = None, k: int = 0) -> Tensor:
+    def element(at: Point) -> Term:
+        offset = at[1] - at[0] - max(min(k, x.shape[1]), -x.shape[0])
+        return nonnegative(offset, offset * -1).to(
+            x.dtype if dtype is None else element_type(dtype)
+        )
+
+    require(x.rank == 2, "it needs a matrix")
+    return graph.define(x.shape, element)
 
 
 HANDLERS = (
+    Handler("EyeLike", eye_like),
     Handler("Constant", constant),
     Handler("ConstantOfShape", constant_of_shape),
     Handler("Shape", shape_of),

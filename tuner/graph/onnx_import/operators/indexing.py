@@ -4,16 +4,37 @@ import math
 
 import numpy as np
 
+from tuner.base.dtypes import DType
 from tuner.graph.graph import Graph
-from tuner.graph.onnx_import.handler import Handler, distinct_axes, integers, one_of, require
+from tuner.graph.onnx_import.handler import (
+    Handler,
+    distinct_axes,
+    integers,
+    one_of,
+    require,
+    scalar,
+)
 from tuner.graph.onnx_import.operators.movement import reshaped, sliced
 from tuner.graph.passes.fold_constants import constant_value
-from tuner.graph.terms import Point, Tensor, Term, nonnegative, number, where, with_item
+from tuner.graph.terms import (
+    Point,
+    Tensor,
+    Term,
+    apply,
+    axis_within,
+    nonnegative,
+    number,
+    where,
+    with_item,
+)
 from tuner.ir.index import ZERO, constant
+from tuner.ir.value import FromIndex, Op
 from tuner.ops.evaluate import check_positions
 from tuner.ops.functions import Array
-from tuner.ops.limits import check_memory
+from tuner.ops.limits import MAX_ELEMENTS, check_memory
 from tuner.schedule.operands import within
+
+_WHOLE_IN_FLOAT32 = 1 << 24
 
 
 def gather(graph: Graph, x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
@@ -56,6 +77,34 @@ def gather_nd(graph: Graph, x: Tensor, indices: Tensor, *, batch_dims: int = 0) 
     positions = graph.define(indices.shape[:-1], position)
     _checked_if_known(graph, positions, math.prod(selected))
     return graph.define((*positions.shape, *x.shape[end:]), element)
+
+
+def one_hot(
+    graph: Graph, indices: Tensor, depth: Array, values: Tensor, *, axis: int = -1
+) -> Tensor:
+    require(values.shape == (2,), f"it needs two values, not a tensor of {list(values.shape)}")
+    require(math.isfinite(classes := scalar(depth)), "its depth is not finite")
+    return marked(graph, indices, int(classes), axis, values[constant(1)], values[ZERO])
+
+
+def marked(graph: Graph, indices: Tensor, depth: int, axis: int, on: Term, off: Term) -> Tensor:
+    """`on` where the position along a new axis is the index, which may count from the end."""
+
+    def position(index: Term) -> Term:
+        whole = index.to(DType.INT64)
+        # As a number that vectors can compare. Those out of range match nothing either way.
+        counted = where(whole < 0, whole + depth, whole)
+        return apply(Op.MIN, apply(Op.MAX, counted, -1), depth).to(compared)
+
+    def element(at: Point) -> Term:
+        own = positions[(*at[:axis], *at[axis + 1 :])]
+        return where(apply(Op.EQ, own, Term(FromIndex(at[axis], compared))), on, off)
+
+    require(0 < depth <= MAX_ELEMENTS, f"its depth is {depth}")
+    axis = axis_within(axis, indices.rank + 1)
+    compared = DType.FLOAT32 if depth <= _WHOLE_IN_FLOAT32 else DType.INT64
+    positions = graph.map(position, indices)
+    return graph.define((*indices.shape[:axis], depth, *indices.shape[axis:]), element)
 
 
 def _checked_if_known(graph: Graph, indices: Tensor, extent: int) -> Array | None:
@@ -116,6 +165,7 @@ HANDLERS = (
     Handler("Gather", gather),
     Handler("GatherElements", gather_elements),
     Handler("GatherND", gather_nd),
+    Handler("OneHot", one_hot, since=11),
     Handler("Pad", pad_by_attributes),
     Handler("Pad", pad, since=11),
 )

@@ -1,12 +1,12 @@
-"""Softmax and the normalisations. Statistics are kept in the input's type, float32 or wider."""
+"""Softmax and the normalisations. Statistics are kept in float32 or wider."""
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 
 from tuner.base.dtypes import DType
 from tuner.graph.graph import Graph
 from tuner.graph.moments import inverse_root, mean_along, reduce_along, standardize
-from tuner.graph.onnx_import.handler import FLOAT, Handler, one_of, require
+from tuner.graph.onnx_import.handler import FLOAT, Handler, distinct_axes, one_of, require
 from tuner.graph.onnx_import.operators.movement import reshaped
 from tuner.graph.terms import (
     Point,
@@ -39,7 +39,7 @@ def _log_softmax(graph: Graph, x: Tensor, axes: Collection[int]) -> Tensor:
 
     peak = reduce_along(graph, Op.MAX, x.shape, axes, lambda at: x[at])
     others = total(lambda gap: where(gap < 0, apply(Op.EXP, gap), gap))
-    peaks = total(lambda gap: apply(Op.EQ, gap, 0).to(x.dtype))
+    peaks = total(lambda gap: apply(Op.EQ, gap, 0).to(x.dtype.wide))
     logarithm = graph.map(lambda others, peaks: log_one_plus(others + (peaks - 1)), others, peaks)
     return graph.map(lambda x, peak, logarithm: x - peak - logarithm, x, peak, logarithm)
 
@@ -54,7 +54,7 @@ def _softmax_handlers(op: str, function: _Softmax) -> tuple[Handler, Handler]:
     return Handler(op, over_trailing_axes), Handler(op, over_one_axis, since=13)
 
 
-def _by_channel(graph: Graph, x: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
+def by_channel(graph: Graph, x: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
     fits = x.rank > 1 and scale.shape == shift.shape == x.shape[1:2]
     require(fits, f"its parameters do not fit the channels of {list(x.shape)}")
     return graph.define(x.shape, lambda at: x[at] * scale[at[1]] + shift[at[1]])
@@ -83,7 +83,7 @@ def batch_norm(
     """`momentum` concerns only training."""
     require(not training_mode and outputs == 1, "training is not supported")
     scale = graph.map(Term.__mul__, gamma, inverse_root(graph, variance, epsilon))
-    return _by_channel(graph, x, scale, graph.map(lambda b, m, s: b - m * s, beta, mean, scale))
+    return by_channel(graph, x, scale, graph.map(lambda b, m, s: b - m * s, beta, mean, scale))
 
 
 def layer_norm(
@@ -119,7 +119,7 @@ def rms_norm(
 def instance_norm(
     graph: Graph, x: Tensor, gamma: Tensor, beta: Tensor, *, epsilon: float = 1e-5
 ) -> Tensor:
-    return _by_channel(graph, standardize(graph, x, range(2, x.rank), epsilon).values, gamma, beta)
+    return by_channel(graph, standardize(graph, x, range(2, x.rank), epsilon).values, gamma, beta)
 
 
 def group_norm(
@@ -136,7 +136,7 @@ def group_norm(
     require(x.rank > 1 and num_groups > 0, "it needs channels and at least one group")
     groups = reshaped(graph, x, (x.shape[0], num_groups, x.shape[1] // num_groups, *x.shape[2:]))
     values = standardize(graph, groups, range(2, groups.rank), epsilon).values
-    return _by_channel(graph, reshaped(graph, values, x.shape), gamma, beta)
+    return by_channel(graph, reshaped(graph, values, x.shape), gamma, beta)
 
 
 def local_response_norm(
@@ -165,6 +165,29 @@ def local_response_norm(
     return graph.map(normalized, x, graph.reduce(Op.ADD, x.shape, [size], square))
 
 
+def mean_variance_norm(
+    graph: Graph, x: Tensor, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9
+) -> Tensor:
+    def centred(at: Point) -> Term:
+        return x[at] - mean.spread(at)
+
+    chosen = distinct_axes(axes, x.rank) or range(x.rank)
+    mean = mean_along(graph, x.shape, chosen, lambda at: x[at])
+    variance = mean_along(graph, x.shape, chosen, lambda at: centred(at) * centred(at))
+    scale = graph.map(lambda square: 1 / (apply(Op.SQRT, square) + epsilon), variance)
+    return graph.define(x.shape, lambda at: centred(at) * scale.spread(at))
+
+
+def lp_norm(graph: Graph, x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
+    def power(at: Point) -> Term:
+        return abs(x[at]) if p == 1 else x[at] * x[at]
+
+    one_of("p", p, 1, 2)
+    total = reduce_along(graph, Op.ADD, x.shape, [x.axis(axis)], power)
+    norm = total if p == 1 else graph.map(lambda square: apply(Op.SQRT, square), total)
+    return graph.map(lambda x, norm: where(apply(Op.EQ, norm, 0), 0, x / norm), x, norm)
+
+
 HANDLERS = (
     *_softmax_handlers("Softmax", _softmax),
     *_softmax_handlers("LogSoftmax", _log_softmax),
@@ -173,5 +196,7 @@ HANDLERS = (
     Handler("RMSNormalization", rms_norm),
     Handler("InstanceNormalization", instance_norm),
     Handler("GroupNormalization", group_norm, since=21),
+    Handler("MeanVarianceNormalization", mean_variance_norm),
+    Handler("LpNormalization", lp_norm),
     Handler("LRN", local_response_norm),
 )

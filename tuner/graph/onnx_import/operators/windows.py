@@ -1,6 +1,6 @@
 """Convolution and pooling: operators that slide a window over the axes after the channels."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
@@ -9,7 +9,7 @@ import numpy as np
 from tuner.graph.graph import Graph
 from tuner.graph.moments import mean_along, reduce_along
 from tuner.graph.onnx_import.handler import Handler, one_of, require
-from tuner.graph.terms import Point, Tensor, Term, nonnegative, where
+from tuner.graph.terms import Point, Tensor, Term, apply, nonnegative, where
 from tuner.ir.index import Index, ceil_div
 from tuner.ir.value import Op
 from tuner.ops.limits import MAX_ELEMENTS
@@ -180,7 +180,38 @@ def average_pool(
     )
     require(counts.min() > 0, "a window lies wholly in the padding")
     shares = 1 / (counts if np.ptp(counts) else np.array(counts.flat[0]))
-    return graph.map(Term.__mul__, total, graph.constant(np.asarray(shares, x.dtype.value)))
+    return graph.map(Term.__mul__, total, graph.constant(np.asarray(shares, x.dtype.wide.value)))
+
+
+def lp_pool(
+    graph: Graph,
+    x: Tensor,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Numbers = None,
+    p: int = 2,
+    pads: Numbers = None,
+    strides: Numbers = None,
+) -> Tensor:
+    slides = _slides(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    return _lp(graph, x, p, lambda powers: _pool(graph, powers, slides, Op.ADD, 0))
+
+
+def global_lp_pool(graph: Graph, x: Tensor, *, p: int = 2) -> Tensor:
+    def total(powers: Tensor) -> Tensor:
+        return reduce_along(graph, Op.ADD, x.shape, range(2, x.rank), lambda at: powers[at])
+
+    return _lp(graph, x, p, total)
+
+
+def _lp(graph: Graph, x: Tensor, p: int, total: Callable[[Tensor], Tensor]) -> Tensor:
+    require(p > 0, f"p={p} is not positive")
+    powers = graph.map(lambda x: x * x if p == 2 else apply(Op.POW, abs(x), p), x)
+    return graph.map(
+        lambda t: apply(Op.SQRT, t) if p == 2 else apply(Op.POW, t, 1 / p), total(powers)
+    )
 
 
 def global_average_pool(graph: Graph, x: Tensor) -> Tensor:
@@ -195,6 +226,8 @@ HANDLERS = (
     Handler("Conv", conv),
     Handler("MaxPool", max_pool),
     Handler("AveragePool", average_pool),
+    Handler("LpPool", lp_pool),
+    Handler("GlobalLpPool", global_lp_pool),
     Handler("GlobalAveragePool", global_average_pool),
     Handler("GlobalMaxPool", global_max_pool),
 )

@@ -1,0 +1,36 @@
+"""Convolutions, and what is fused after them, agree with PyTorch."""
+
+from functools import partial
+
+from tests.support.catalogue import check_operators, with_nan
+from tests.support.oracles import F, case, positive
+
+FUSED = "bias=true batch_norm=true epsilon=0.01 scale=true"
+
+
+def fused(convolve, activate):
+    def oracle(x, weight, bias, gamma, beta, mean, variance, scale, shift):
+        normalized = F.batch_norm(convolve(x, weight, bias), mean, variance, gamma, beta, eps=0.01)
+        return activate((normalized.transpose(1, -1) * scale + shift).transpose(1, -1))
+
+    return oracle
+
+
+def test_transposed():
+    check_operators(
+        case(
+            "conv_transpose1d n=2 c=3 w=11 k=3 groups=3 kernel=3 stride=2 dilation=3 output_pad=1",
+            partial(F.conv_transpose1d, stride=2, dilation=3, groups=3, output_padding=1),
+        ),
+        case(
+            f"conv_transpose2d n=1 c=4 h=3 w=5 k=6 groups=2 kernel=2,3 pad=0,1 {FUSED} "
+            "activation=mish",
+            fused(partial(F.conv_transpose2d, groups=2, padding=(0, 1)), F.mish),
+            variance=positive,
+        ),
+        case(
+            "conv_transpose3d n=1 c=3 d=2 h=3 w=5 k=5 kernel=4 stride=2 pad=1 activation=relu",
+            lambda x, weight: F.conv_transpose3d(x, weight, stride=2, padding=1).relu(),
+            x=with_nan,
+        ),
+    )

@@ -24,6 +24,9 @@ def show_value(value: v.Value) -> str:
             places = list(map(str, subscripts))
             places[dimension] += f" + {stride}*checked({args[0]})"
             return f"{tensor}[{', '.join(places)}{_lanes(value.active, 1) * (value.lanes > 1)}]"
+        case v.Pick(count, extent, descending):
+            best = "greatest" if descending else "least"
+            return f"pick({count} {best} of {extent}, {', '.join(args)})"
         case v.Holds(index):
             return f"({index} >= 0)"
         case v.FromIndex(index, dtype):

@@ -103,6 +103,24 @@ class Take:
 
 
 @dataclass(frozen=True, slots=True)
+class Pick:
+    """The position, below `extent`, of the candidate with some rank; -1 if there are too few.
+
+    `args` are the rank, and then for `CANDIDATE`: its key, whether it is eligible, and whether it
+    conflicts with the pick at `EARLIER`, which rules it out. NaN is the greatest key, and of equal
+    ones the first wins. It is always a statement's whole body.
+    """
+
+    count: int
+    extent: int
+    descending: bool
+    args: tuple[Value, ...]
+    dtype: DType
+    block: int = 1
+    """Set by lowering: how many candidates are screened at a time."""
+
+
+@dataclass(frozen=True, slots=True)
 class Holds:
     """The condition `index >= 0`."""
 
@@ -174,12 +192,15 @@ class Horizontal:
 
 
 Read = Load | Take
-Value = Const | Read | Holds | FromIndex | Call | Local | VectorLoad | Broadcast | Pack | Horizontal
-_PARENTS = (Call, Take, Broadcast, Pack, Horizontal)
+_OfLoops = Local | VectorLoad | Broadcast | Pack | Horizontal
+Value = Const | Read | Pick | Holds | FromIndex | Call | _OfLoops
+_PARENTS = (Call, Take, Pick, Broadcast, Pack, Horizontal)
 _VECTORS = (Call, Take, Local, VectorLoad, Broadcast, Pack)
 
 TRUE = Const(1.0, DType.BOOL)
 FALSE = Const(0.0, DType.BOOL)
+CANDIDATE = Local("tt_candidate", DType.INT64)
+EARLIER = Local("tt_earlier", DType.INT64)
 
 
 def lanes_of(value: Value) -> int:
@@ -249,7 +270,7 @@ def rewrite(value: Value, rule: Callable[[Value], Value | None]) -> Value:
     if isinstance(value, Call):
         args = tuple(rewrite(arg, rule) for arg in value.args)
         return Call(value.op, args, value.dtype, value.lanes)
-    if isinstance(value, Pack):
+    if isinstance(value, Pack | Pick):
         return replace(value, args=tuple(rewrite(arg, rule) for arg in value.args))
     if isinstance(value, Broadcast | Horizontal | Take):
         return replace(value, args=(rewrite(value.args[0], rule),))

@@ -33,4 +33,10 @@ def test_transposed():
             lambda x, weight: F.conv_transpose3d(x, weight, stride=2, padding=1).relu(),
             x=with_nan,
         ),
+        # With this many filters, phases of the height and width start at steps of their own.
+        case(
+            "conv_transpose3d n=2 c=4 d=2 h=3 w=5 k=34 groups=2 kernel=2,4,7 stride=2,2,3 "
+            "pad=0,1,2",
+            partial(F.conv_transpose3d, stride=(2, 2, 3), padding=(0, 1, 2), groups=2),
+        ),
     )

@@ -5,12 +5,52 @@ Every tap that it sums meets an input, where sliding over an input spread out wi
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from tuner.graph.graph import Graph
 from tuner.graph.onnx_import.handler import Handler, one_of, require
-from tuner.graph.onnx_import.operators.windows import Numbers, conv
+from tuner.graph.onnx_import.operators.windows import Numbers
 from tuner.graph.terms import Point, Tensor, Term, nonnegative, where
-from tuner.ir.index import ceil_div, flatten, unflatten
+from tuner.ir.index import ZERO, Index, ceil_div, flatten, unflatten
+from tuner.ir.value import Op
+from tuner.ops.limits import MAX_ELEMENTS
+from tuner.schedule.operands import within
+
+_FILTERS_FOR_A_TILE = 16
+_MOST_WASTE = 1.08
+
+
+@dataclass(frozen=True)
+class _Spread:
+    """One axis. Result `i` is at `i + before = stride * step + phase` before it is cropped."""
+
+    size: int
+    kernel: int
+    stride: int
+    dilation: int
+    before: int
+    is_apart: bool = False
+    """Whether phases have an axis of their own, so that each can start at its own step.
+
+    Otherwise they are further channels, and all take the steps that any of them needs.
+    """
+
+    @property
+    def taps(self) -> int:
+        return ceil_div((self.kernel - 1) * self.dilation + 1, self.stride)
+
+    @property
+    def stops(self) -> int:
+        return ceil_div(
+            self.size + (0 if self.is_apart else self.before % self.stride), self.stride
+        )
+
+    def first_step(self, phase: Index) -> Index:
+        late = (phase * -1 + (self.before % self.stride + self.stride - 1)) // self.stride
+        return (late if self.is_apart else ZERO) + self.before // self.stride
+
+    def stop(self, index: Index) -> Index:
+        return (index + (0 if self.is_apart else self.before % self.stride)) // self.stride
 
 
 def conv_transpose(
@@ -34,6 +74,7 @@ def conv_transpose(
     lengths = {len(kernel), len(strides), len(dilations), len(extra), len(pads) / 2}
     require(rank > 0 and lengths == {rank}, f"its window does not fit the shape {list(x.shape)}")
     is_sound = min(*kernel, *strides, *dilations, group) > 0 and min(*pads, *extra) >= 0
+    is_sound &= max(*strides, *dilations, *pads, *extra) <= MAX_ELEMENTS
     require(is_sound, "a kernel size, stride, dilation or pad is out of range")
     filters = weight.shape[1]
     fits = weight.shape[0] == x.shape[1] and x.shape[1] % group == 0 and filters > 0
@@ -41,42 +82,77 @@ def conv_transpose(
     require(tuple(kernel_shape or kernel) == kernel, "kernel_shape is not that of its weights")
     require(not bias or bias.shape == (filters * group,), "its bias does not fit its weights")
 
-    by_phase = _filters_by_phase(graph, weight, strides, dilations, group)
-    sizes, before, after = [], [taps - 1 for taps in by_phase.shape[2:]], []
+    spreads = []
     for axis, size in enumerate(x.shape[2:]):
         whole = (size - 1) * strides[axis] + (kernel[axis] - 1) * dilations[axis] + 1 + extra[axis]
-        sizes.append(whole - pads[axis] - pads[axis + rank])
-        after.append(max(ceil_div(whole - pads[axis + rank], strides[axis]) - size, 0))
-    phases = conv(graph, x, by_phase, group=group, pads=[*before, *after])
+        kept = whole - pads[axis] - pads[axis + rank]
+        require(kept > 0, f"its pads crop all {whole} elements")
+        spreads.append(_Spread(kept, kernel[axis], strides[axis], dilations[axis], pads[axis]))
+    spreads = _least_wasteful(spreads, filters)
+    sums = _sums(graph, x, _filters_by_phase(graph, weight, spreads, group), spreads, group)
 
     def interleaved(at: Point) -> Term:
-        places = [(index + b, s) for index, b, s in zip(at[2:], pads, strides, strict=False)]
-        phase = flatten((index % s for index, s in places), strides)
-        channel = (at[1] // filters * math.prod(strides) + phase) * filters + at[1] % filters
-        element = phases[(at[0], channel, *(index // s for index, s in places))]
+        phases = [(index + s.before) % s.stride for index, s in zip(at[2:], spreads, strict=True)]
+        apart = [p for p, s in zip(phases, spreads, strict=True) if s.is_apart]
+        merged = [ZERO if s.is_apart else p for p, s in zip(phases, spreads, strict=True)]
+        parts = (at[1] // filters, *merged, at[1] % filters)
+        channel = flatten(parts, _channel_parts(spreads, group, filters))
+        element = sums[(at[0], *apart, channel, *map(_Spread.stop, spreads, at[2:]))]
         return element + bias[at[1]] if bias else element
 
-    return graph.define((x.shape[0], filters * group, *sizes), interleaved)
+    return graph.define((x.shape[0], filters * group, *(s.size for s in spreads)), interleaved)
+
+
+def _least_wasteful(merged: list[_Spread], filters: int) -> list[_Spread]:
+    """With few filters, or little to save, the further channels are worth more."""
+    apart = [min(s, replace(s, is_apart=True), key=lambda s: s.stops) for s in merged]
+    waste = math.prod(a.stops / b.stops for a, b in zip(merged, apart, strict=True))
+    return apart if filters >= _FILTERS_FOR_A_TILE and waste > _MOST_WASTE else merged
+
+
+def _channel_parts(spreads: Sequence[_Spread], group: int, filters: int) -> tuple[int, ...]:
+    return (group, *(1 if s.is_apart else s.stride for s in spreads), filters)
+
+
+def _sums(
+    graph: Graph, x: Tensor, by_phase: Tensor, spreads: Sequence[_Spread], group: int
+) -> Tensor:
+    """By batch, the phases that are apart, channel and stops."""
+
+    def term(at: Point, inner: Point) -> Term:
+        lead, phases = at[1:-rank], iter(at[1:])
+        point = tuple(
+            stop + s.first_step(next(phases) if s.is_apart else ZERO) + tap - (s.taps - 1)
+            for s, stop, tap in zip(spreads, at[-rank:], inner[1:], strict=True)
+        )
+        channel = lead[-1] // (leading[-1] // group) * window[0] + inner[0]
+        pixel = where(nonnegative(*within(point, x.shape[2:])), x[(at[0], channel, *point)], 0)
+        return pixel * by_phase[(*lead, *inner)]
+
+    rank = len(spreads)
+    leading, window = by_phase.shape[: -rank - 1], by_phase.shape[-rank - 1 :]
+    return graph.reduce(Op.ADD, (x.shape[0], *leading, *(s.stops for s in spreads)), window, term)
 
 
 def _filters_by_phase(
-    graph: Graph, weight: Tensor, strides: Sequence[int], dilations: Sequence[int], group: int
+    graph: Graph, weight: Tensor, spreads: Sequence[_Spread], group: int
 ) -> Tensor:
-    def element(at: Point) -> Term:
-        own, *phase, k = unflatten(at[0], (group, *strides, filters))
-        axes = zip(at[2:], taps, strides, phase, strict=True)
-        reaches = [(tap * -1 + (count - 1)) * stride + p for tap, count, stride, p in axes]
-        places = [reach // d for reach, d in zip(reaches, dilations, strict=True)]
-        is_tap = nonnegative(
-            *((reach % d) * -1 for reach, d in zip(reaches, dilations, strict=True)),
-            *(place * -1 + (size - 1) for place, size in zip(places, kernel, strict=True)),
-        )
-        return where(is_tap, weight[(own * depth + at[1], k, *places)], 0)
+    """By the phases that are apart, the sums' channel, the input's channel and taps."""
 
-    channels, filters, *kernel = weight.shape
-    depth, axes = channels // group, zip(kernel, dilations, strides, strict=True)
-    taps = [ceil_div((size - 1) * dilation + 1, stride) for size, dilation, stride in axes]
-    return graph.define((group * math.prod(strides) * filters, depth, *taps), element)
+    def element(at: Point) -> Term:
+        own, *merged, k = unflatten(at[len(apart)], parts)
+        phases, places, guards = iter(at), [], []
+        for s, phase, tap in zip(spreads, merged, at[len(apart) + 2 :], strict=True):
+            reach = (tap * -1 + (s.taps - 1)) * s.stride + (next(phases) if s.is_apart else phase)
+            places.append(reach // s.dilation)
+            guards += [(reach % s.dilation) * -1, places[-1] * -1 + (s.kernel - 1)]
+        return where(
+            nonnegative(*guards), weight[(own * depth + at[len(apart) + 1], k, *places)], 0
+        )
+
+    apart, depth = [s.stride for s in spreads if s.is_apart], weight.shape[0] // group
+    parts = _channel_parts(spreads, group, weight.shape[1])
+    return graph.define((*apart, math.prod(parts), depth, *(s.taps for s in spreads)), element)
 
 
 HANDLERS = (Handler("ConvTranspose", conv_transpose),)

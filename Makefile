@@ -37,4 +37,4 @@ bench-tvm:
 
 lock:
 	uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
-		--extra dev pyproject.toml -o requirements.lock
+		--all-extras pyproject.toml -o requirements.lock

@@ -6,7 +6,7 @@ from dataclasses import astuple, dataclass
 from api.tracker import Hello
 from tuner.base import host
 from tuner.base.errors import InputError
-from tuner.base.target import Target, host_target, parse_target
+from tuner.base.target import CPU, Target, architectures, host_target, parse_target
 from tuner.store.tables import JobRow
 from workers.embedded import LOCAL_KEY
 
@@ -22,13 +22,11 @@ class Placement:
 
 def placements(job: JobRow, devices: Sequence[Hello]) -> list[Placement]:
     """One for each key that could time the job. The server's own processor is preferred."""
-    wanted = None if job.target == "cpu" else parse_target(job.target)
     found = {}
     for key, device in {device.key: device for device in devices}.items():
-        offered = device.parsed_target
-        if job.device in (None, key) and (wanted is None or offered.can_time(wanted)):
-            target = Target(wanted.arch, offered.model) if wanted else offered
-            found[key] = Placement(key, target.name, job.threads or device.cores)
+        if job.device in (None, key) and (target := _target_on(job, device.parsed_target)):
+            threads = (job.threads or device.cores) if target.kind == CPU else 1
+            found[key] = Placement(key, target.name, threads)
     return [found[LOCAL_KEY]] if LOCAL_KEY in found else [found[key] for key in sorted(found)]
 
 
@@ -42,11 +40,12 @@ def place_new_job(job: JobRow, devices: Sequence[Hello], has_own_runner: bool) -
     if len(found) > 1:
         raise InputError(f"device: say which one; {connected_keys(devices)}")
     if found:
+        parse_target(found[0].target).threads(job.threads, 1)
         job.device, job.target, job.threads = astuple(found[0])
     elif job.device is None and has_own_runner:
         raise InputError(
             f"target: no connected device can time {job.target}; {connected_keys(devices)}. "
-            "Name a device to wait for it"
+            f"Start `tuner runner --target {job.target}` on one, or name a key to wait for"
         )
     elif job.device in {device.key for device in devices}:
         raise InputError(
@@ -58,7 +57,7 @@ def place_new_job(job: JobRow, devices: Sequence[Hello], has_own_runner: bool) -
 
 def missing_device(job: JobRow, devices: Sequence[Hello]) -> str:
     under = f" under the key {job.device!r}" if job.device else ""
-    timing = "" if job.target == "cpu" else f" that can time {job.target}"
+    timing = "" if job.target == CPU else f" that can time {job.target}"
     return f"a device{under}{timing}; {connected_keys(devices)}"
 
 
@@ -66,3 +65,11 @@ def connected_keys(devices: Sequence[Hello]) -> str:
     keys = sorted({f"{device.key} ({device.target})" for device in devices})
     more = f" and {len(keys) - _KEYS_SHOWN} more" if len(keys) > _KEYS_SHOWN else ""
     return f"the keys are {', '.join(keys[:_KEYS_SHOWN])}{more}" if keys else "none is connected"
+
+
+def _target_on(job: JobRow, offered: Target) -> Target | None:
+    """A job that names a device and leaves its target open takes whatever that device is."""
+    if job.target in architectures():
+        return offered if job.target == offered.kind or (job.device and job.target == CPU) else None
+    wanted = parse_target(job.target)
+    return Target(wanted.arch, offered.model) if offered.can_time(wanted) else None

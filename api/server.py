@@ -22,7 +22,7 @@ from tuner.base.errors import InputError, TunerError
 from tuner.base.files import reason
 from tuner.base.logs import log_to_stderr
 from tuner.base.settings import Settings
-from tuner.base.target import host_target
+from tuner.base.target import host_architecture
 from tuner.base.tokens import checked_token
 from tuner.codegen.toolchain import compiler_command
 from tuner.store.database import Database
@@ -38,7 +38,7 @@ def run_server(host: str, port: int, embedded: bool) -> None:
     settings = Settings()
     tokens = _tokens(settings, host)
     if embedded:
-        compiler_command(host_target().arch)
+        compiler_command(host_architecture())
     elif not settings.broker_url or not settings.fleet_token:
         raise InputError("--no-workers: set TUNER_BROKER_URL and TUNER_FLEET_TOKEN for the fleet")
     log_to_stderr("api")

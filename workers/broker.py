@@ -13,9 +13,9 @@ from kombu.exceptions import KombuError
 from kombu.transport import filesystem
 from redis import RedisError
 
-from tuner.base.cpus import Architecture
 from tuner.base.errors import InputError, UnavailableError
-from tuner.base.target import parse_target
+from tuner.base.gpus import Gpu
+from tuner.base.target import Arch, parse_target
 from tuner.store.turns import Kind, Turn
 
 TASK = "tuner.turn"
@@ -38,9 +38,9 @@ class Transport(filesystem.Transport):
     Channel = _Channel
 
 
-def build_queue(arch: Architecture) -> str:
+def build_queue(arch: Arch) -> str:
     """One for each toolchain."""
-    return f"cpu-{arch.machine}"
+    return arch.kind if isinstance(arch, Gpu) else f"cpu-{arch.machine}"
 
 
 def queue_of(turn: Turn) -> str:

@@ -1,4 +1,4 @@
-"""`tuner runner`: lends this machine's processor to the tracker. It needs NumPy and websockets."""
+"""`tuner runner`: lends a processor or a GPU to the tracker. It needs NumPy and websockets."""
 
 import hashlib
 import logging

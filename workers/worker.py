@@ -15,10 +15,10 @@ from celery.exceptions import CPendingDeprecationWarning, SecurityWarning
 from celery.worker.consumer import Consumer
 from celery.worker.state import maybe_shutdown
 
-from tuner.base.cpus import ARCHITECTURES
 from tuner.base.errors import InputError, suggest
 from tuner.base.settings import Settings
-from tuner.codegen.toolchain import compiler_command
+from tuner.base.target import architectures
+from tuner.codegen.toolchain import check_toolchain
 from tuner.store.database import Database
 from workers.broker import SEARCH_QUEUE, TASK, Broker, broker_name, build_queue
 from workers.link import TrackerAddress
@@ -87,16 +87,18 @@ def run_worker(
 
 
 def _served(asked: Sequence[str]) -> list[str]:
-    toolchains = {build_queue(arch): arch for arch in ARCHITECTURES.values()}
+    toolchains = {
+        build_queue(arch): arch for own in architectures().values() for arch in own.values()
+    }
     for queue in asked:
         if queue in toolchains:
-            compiler_command(toolchains[queue])
+            check_toolchain(toolchains[queue])
         elif queue != SEARCH_QUEUE:
             known = [SEARCH_QUEUE, *toolchains]
             raise InputError(f"--queue: there is no queue {queue!r:.80}; {suggest(queue, known)}")
     possible = [SEARCH_QUEUE]
     for queue, arch in toolchains.items():
         with suppress(InputError):
-            compiler_command(arch)
+            check_toolchain(arch)
             possible.append(queue)
     return list(asked or possible)

@@ -15,11 +15,10 @@ from api.inputs import TheService
 from tuner.base.errors import CompilerBugError, ScheduleError
 from tuner.base.target import parse_target
 from tuner.base.trial import Outcome, Steps
+from tuner.codegen.backends import backend_for
 from tuner.codegen.c_kernel import join_kernels
-from tuner.codegen.generate import generate_kernel
 from tuner.driver.submission import job_tasks
 from tuner.ir.show import show_kernel, show_mark
-from tuner.lower.pipeline import lower
 from tuner.ops.program import Program, Statement
 from tuner.ops.task import Task
 from tuner.schedule import tree
@@ -70,8 +69,9 @@ def _generated(task: Task, steps: Steps, target: str) -> Context:
     try:
         schedule, fixed = replay(task.program, steps), task.program.constant_inputs
         found["tree"] = Box("domain", [task.label], [_sequence(schedule.child, schedule.program)])
-        found["loops"] = _highlighted(show_kernel(lower(schedule, fixed)), "python")
-        kernel = generate_kernel(task, schedule, parse_target(target).arch, fixed)
+        backend = backend_for(parse_target(target).arch)
+        found["loops"] = _highlighted(show_kernel(backend.lower(schedule, fixed)), "python")
+        kernel = backend.generate(task, schedule, fixed)
         found["source"] = _highlighted(join_kernels([kernel]), "c")
     except (ScheduleError, CompilerBugError) as error:
         found["stopped"] = str(error)

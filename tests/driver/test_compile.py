@@ -43,7 +43,7 @@ def test_the_target_follows_from_the_log():
     theirs, ours = record_for(target=OTHER, ms=0.1), record_for(seed=1)
     assert compiled(log=write_log(theirs))[1] == [theirs.model_dump()]
     assert compiled(log=write_log(theirs, ours))[1] == [ours.model_dump()]
-    with pytest.raises(tuner.InputError, match=f"several processors.*{OTHER}"):
+    with pytest.raises(tuner.InputError, match=f"several devices.*{OTHER}"):
         tuner.compile(MATMUL, log="log.jsonl", target=f"cpu:{HOST.arch.name}")
 
 

@@ -3,26 +3,26 @@
 import json
 import os
 import random
-import tempfile
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 import numpy as np
 
-from tests.support.schedules import RUNNABLE, random_schedule
+from tests.support.kernels import load_plan
+from tests.support.schedules import random_schedule
 from tuner.base.abi import TensorInfo
+from tuner.base.target import parse_target
 from tuner.catalogue.workload import operator_tasks
-from tuner.codegen.c_module import print_module
-from tuner.codegen.generate import generate_kernel
-from tuner.codegen.module_plan import plan_module, unpacked_fingerprint
-from tuner.codegen.toolchain import build_library
+from tuner.codegen.backends import backend_for
+from tuner.codegen.module_plan import plan_module
 from tuner.ops.task_graph import Role, Slot, TaskGraph
-from tuner.runtime.library import Library, address_of, aligned_bytes, pointer_array, write_weights
+from tuner.runtime.library import address_of, aligned_bytes, pointer_array
 from tuner.schedule.trace import replay
 from tuner.search.space import Space
 
 SEEDS = range(*map(int, os.environ.get("FUZZ_SEEDS", "0:1").split(":")))
+ARCH = parse_target(os.environ.get("CATALOGUE_TARGET", "cpu")).arch
+"""`CATALOGUE_TARGET=opencl` checks every case there instead."""
 _THREADS = 2
 
 
@@ -59,7 +59,7 @@ def with_nan(array):
 
 def run_graphs(runs, seed=None):
     """Each run is a graph, its constants' values and its inputs by name. Returns their outputs."""
-    graph, arch = merged([run[0] for run in runs]), RUNNABLE[0]
+    graph, arch = merged([run[0] for run in runs]), ARCH
     kernels = {}
     for key, call in graph.distinct.items():
         program = call.task.program
@@ -69,12 +69,9 @@ def run_graphs(runs, seed=None):
         else:
             steps = random_schedule(program, arch, random.Random(f"{seed} {key}")).steps
             print(call.task.label, json.dumps(steps))
-        kernels[key] = generate_kernel(call.task, replay(program, steps), arch, call.fixed)
-    source = print_module(plan_module(graph, kernels, False), arch, "k", with_kernels=True)
-    with tempfile.NamedTemporaryFile() as weights:
-        write_weights(weights, unpacked_fingerprint(graph), [a for run in runs for a in run[1]])
-        weights.flush()
-        library = Library(build_library(source, arch), "k", Path(weights.name), _THREADS)
+        kernels[key] = backend_for(arch).generate(call.task, replay(program, steps), call.fixed)
+    constants = [array for run in runs for array in run[1]]
+    library = load_plan(plan_module(graph, kernels, False), arch, constants, _THREADS)
     inputs = [_exactly(given[t.name], t) for own, _, given in runs for t in own.inputs]
     outputs = [{t.name: _poisoned(t) for t in own.outputs} for own, _, _ in runs]
     workspace, address = aligned_bytes(library.workspace_bytes)

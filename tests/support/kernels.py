@@ -2,17 +2,21 @@
 
 import subprocess
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from tuner.base.bundle import write_bundle
+from tuner.base.gpus import KINDS, Gpu
+from tuner.codegen.backends import backend_for
 from tuner.codegen.c_kernel import join_kernels, print_kernel, stage_name, stage_parameters
-from tuner.codegen.c_module import print_module
-from tuner.codegen.generate import plan_alone
-from tuner.codegen.module_plan import unpacked_fingerprint
+from tuner.codegen.gpu.launch_plan import launch_plan
+from tuner.codegen.module_plan import ModulePlan
 from tuner.codegen.toolchain import CODE_FLAGS, build_library, compiler_command
 from tuner.lower.pipeline import lower
-from tuner.ops.task_graph import TaskGraph, tensor_infos
+from tuner.ops.task_graph import tensor_infos
+from tuner.runtime.gpu.library import GpuLibrary
 from tuner.runtime.library import Library, address_of, aligned_bytes, pointer_array, write_weights
 
 SANITIZERS = ("-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
@@ -26,14 +30,26 @@ def _output_infos(task):
     return tensor_infos(map(task.program.statement, task.program.outputs))
 
 
-def run_library(task, tree, arch, inputs, threads=2, fixed=frozenset()):
-    source = print_module(plan_alone(task, tree, arch, fixed), arch, "k", with_kernels=True)
-    binary = build_library(source, arch)
+def load_plan(plan: ModulePlan, arch, constants, threads=2):
+    """As one translation unit, which is quickest."""
+    backend = backend_for(arch)
     with tempfile.NamedTemporaryFile() as weights:
-        constants = [inputs[t.label] for t in task.program.inputs if t.name in fixed]
-        write_weights(weights, unpacked_fingerprint(TaskGraph.of_task(task, fixed)), constants)
+        write_weights(weights, plan.fingerprint, constants)
         weights.flush()
-        library = Library(binary, "k", Path(weights.name), threads)
+        if not isinstance(arch, Gpu):
+            binary = build_library(backend.source_files(plan, "k", threads)["k.c"], arch)
+            return Library(binary, "k", Path(weights.name), threads)
+        distinct = list({kernel.run: kernel for kernel in plan.kernels}.values())
+        code = KINDS[arch.kind].dialect().build(join_kernels(distinct), arch)
+        launches = launch_plan(plan, arch)
+        parts = ("preparing", "running")
+        shared = {n: [own._replace(code=0) for own in getattr(launches, n)] for n in parts}
+        return GpuLibrary(write_bundle(replace(launches, **shared), [code]), Path(weights.name))
+
+
+def run_library(task, tree, arch, inputs, threads=2, fixed=frozenset()):
+    constants = [inputs[t.label] for t in task.program.inputs if t.name in fixed]
+    library = load_plan(backend_for(arch).plan_alone(task, tree, fixed), arch, constants, threads)
     outputs = {t.name: np.full(t.shape, np.nan, t.dtype) for t in _output_infos(task)}
     workspace, address = aligned_bytes(library.workspace_bytes)
     workspace.fill(0xFF)

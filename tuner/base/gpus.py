@@ -29,10 +29,16 @@ class Gpu:
     warp: int = 32
     """How many threads can exchange variables without memory."""
 
+    def can_run(self, other: Gpu | None) -> bool:
+        """Source runs wherever its limits hold; machine code, only on its own architecture."""
+        if other is None or other.kind != self.kind or not KINDS[self.kind].ships_source:
+            return other == self
+        return other.block_threads <= self.block_threads and other.block_bytes <= self.block_bytes
+
     def missing_features(self) -> list[str]:
         """What this machine lacks to run code built for the architecture."""
         try:
-            is_here = KINDS[self.kind].device().arch == self
+            is_here = KINDS[self.kind].device().arch.can_run(self)
         except InputError:
             is_here = False
         return [] if is_here else [f"a {self.kind}:{self.name} device"]
@@ -53,6 +59,8 @@ class GpuKind:
     """A `tuner.codegen.gpu.dialect.Dialect`."""
     driver_name: str
     """A `tuner.runtime.gpu.driver.Driver` class."""
+    ships_source: bool = False
+    """The device's driver compiles the kernels."""
 
     def dialect(self) -> Any:
         return pkgutil.resolve_name(self.dialect_name)
@@ -107,5 +115,6 @@ KINDS = {
         ".cl",
         "tuner.codegen.gpu.opencl:OPENCL",
         "tuner.runtime.gpu.opencl:OpenClDriver",
+        ships_source=True,
     ),
 }

@@ -8,6 +8,8 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
 
+_EMULATED = "emulated"
+"""Starts the model's name, so that such records never match a real processor."""
 _CGROUP_ROOT = Path("/sys/fs/cgroup")
 
 
@@ -37,9 +39,28 @@ def missing_features(needed_machine: str, features: Iterable[str]) -> list[str]:
 def cpu_model() -> str:
     """Includes family and model numbers, since hypervisors give many processors one name."""
     info = _cpu_info()
-    name = re.sub(r"\(\w+\)|@.*|\b(cpu|processor)\b", " ", info.get("model name", "").lower())
     numbers = (info.get(key, "") for key in ("cpu family", "model", "CPU implementer", "CPU part"))
-    return "-".join(re.findall(r"[a-z0-9]+", " ".join((name, *numbers)))) or "unknown"
+    name = re.sub("@.*", "", info.get("model name", ""))
+    return model_name(" ".join((_EMULATED * is_emulated(), name, *numbers)))
+
+
+def model_name(description: str) -> str:
+    """A device's own, in the form that a target's name takes."""
+    plain = re.sub(r"\(\w+\)|\b(cpu|processor)\b", " ", description.lower())
+    return "-".join(re.findall(r"[a-z0-9]+", plain))[:100] or "unknown"
+
+
+def is_emulated() -> bool:
+    """Whether instructions are translated, by QEMU say, so that timings say nothing of hardware."""
+    info, kernel = _cpu_info(), _read(Path("/proc/sys/kernel/arch"))
+    is_x86 = "vendor_id" in info
+    return (
+        (kernel or machine()) != machine()
+        or is_x86 != (machine() == "x86_64")
+        # Arm reserves this implementer for software.
+        or info.get("CPU implementer") == "0x00"
+        or "QEMU TCG" in info.get("model name", "")
+    )
 
 
 def boot_id() -> str:

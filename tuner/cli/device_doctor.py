@@ -26,7 +26,8 @@ def device_findings(server: str | None, key: str) -> Iterator[str]:
         keys = ", ".join(sorted({device.key for device in devices})) or "none"
         raise TunerError(f"no runner is connected under {key!r:.80}; the keys are: {keys}")
     yield f"{len(own)} under {key!r}: {own[0].target}, {own[0].cores} usable cores"
-    bench, binary = sample_kernel(parse_target(own[0].target).arch, own[0].cores)
+    target = parse_target(own[0].target)
+    bench, binary = sample_kernel(target.arch, target.threads(None, own[0].cores))
     yield f"a matrix product builds for {bench.arch.name}"
     wish = Wish(key, own[0].target, "doctor", None, _PRIORITY)
     with leased(tracker, wish, threading.Event()) as device:

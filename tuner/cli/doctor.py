@@ -4,28 +4,35 @@ import importlib
 import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
+from functools import partial
 
 from tuner.base import host
-from tuner.base.cpus import ARCHITECTURES, Architecture
 from tuner.base.errors import InputError, TunerError
+from tuner.base.gpus import KINDS
 from tuner.base.settings import Settings
-from tuner.base.target import host_target
+from tuner.base.target import CPU, Arch, Target, architectures, host_architecture, host_target
 from tuner.base.version import VERSION
 from tuner.catalogue.workload import operator_task
-from tuner.codegen.toolchain import compiler_command
+from tuner.codegen.toolchain import check_toolchain, compiler_command
 from tuner.driver.client import Client
 from tuner.driver.workbench import Workbench
 from tuner.measure.device import CandidateError, LocalDevice
 from tuner.store.database import Database
 
 
+class _AbsentError(Exception):
+    """Something optional is missing."""
+
+
 def run_doctor(server: str | None) -> None:
     checks: dict[str, Callable[[], str]] = {
         "version": lambda: VERSION,
         "target": lambda: f"{host_target().name}, {host.usable_cores()} usable cores",
-        "also runs": _runnable_architectures,
-        "compiler": lambda: shlex.join(compiler_command(host_target().arch)),
-        "kernel": _check_kernel,
+        "runs": partial(_names, lambda arch: not arch.missing_features()),
+        "builds": partial(_names, _can_build),
+        "compiler": lambda: shlex.join(compiler_command(host_architecture())),
+        "kernel": partial(_check_kernel, CPU),
+        **{kind: partial(_check_gpu, kind) for kind in KINDS},
         "cost model": _check_cost_model,
         "database": _check_database,
     }
@@ -39,7 +46,7 @@ def report_steps(names: Sequence[str], findings: Iterator[str]) -> None:
     _report(dict.fromkeys(names, lambda: next(findings)), keep_going=False)
 
 
-def sample_kernel(arch: Architecture, threads: int) -> tuple[Workbench, bytes]:
+def sample_kernel(arch: Arch, threads: int) -> tuple[Workbench, bytes]:
     """Not through `compile`, whose cache would answer for the compiler."""
     task = operator_task({"op": "matmul", "m": 67, "k": 45, "n": 83})
     bench = Workbench(task, arch, threads, frozenset())
@@ -54,6 +61,8 @@ def _report(checks: Mapping[str, Callable[[], str]], keep_going: bool) -> None:
     for name, check in checks.items():
         try:
             print(f"ok      {name}: {check()}", flush=True)
+        except _AbsentError as error:
+            print(f"absent  {name}: {error}")
         except TunerError as error:
             failures[name] = error
             print(f"FAILED  {name}: {error}")
@@ -64,15 +73,35 @@ def _report(checks: Mapping[str, Callable[[], str]], keep_going: bool) -> None:
         raise kind(f"the first check that failed is {name}: {failure}")
 
 
-def _runnable_architectures() -> str:
-    return ", ".join(f"cpu:{a.name}" for a in ARCHITECTURES.values() if not a.missing_features())
+def _names(is_wanted: Callable[[Arch], bool]) -> str:
+    wanted = (arch for own in architectures().values() for arch in own.values() if is_wanted(arch))
+    return ", ".join(Target(arch).name for arch in wanted)
 
 
-def _check_kernel() -> str:
-    bench, binary = sample_kernel(host_target().arch, host.usable_cores())
+def _can_build(arch: Arch) -> bool:
+    try:
+        check_toolchain(arch)
+    except InputError:
+        return False
+    return True
+
+
+def _check_gpu(kind: str) -> str:
+    """A machine need not have one, but one that it has must work."""
+    try:
+        target = host_target(kind)
+        check_toolchain(target.arch)
+    except InputError as error:
+        raise _AbsentError(str(error)) from None
+    return f"{target.name}: {_check_kernel(kind)}"
+
+
+def _check_kernel(kind: str) -> str:
+    target = host_target(kind)
+    bench, binary = sample_kernel(target.arch, target.threads(None, host.usable_cores()))
     with closing(LocalDevice()) as device:
         device.check(bench.problem, [binary], bench.first_run_limit_s)
-    return "a matrix product builds with OpenMP, loads and gives right values"
+    return f"a matrix product builds{' with OpenMP' * (kind == CPU)}, loads and gives right values"
 
 
 def _check_cost_model() -> str:

@@ -5,15 +5,15 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tuner.base.errors import ScheduleError
+from tuner.base.target import CPU
 from tuner.base.trial import Steps
+from tuner.codegen.backends import backend_for
 from tuner.codegen.c_kernel import join_kernels
-from tuner.codegen.generate import generate_kernel
 from tuner.driver.compiling import Build, gather_entries, plan_build
 from tuner.driver.lookup import Choice
 from tuner.driver.workbench import Workbench
 from tuner.driver.workloads import Given, read_compilable
 from tuner.ir.show import show_kernel, show_value
-from tuner.lower.pipeline import lower
 from tuner.ops.task import Task
 from tuner.schedule.isl_notation import show_tree
 from tuner.schedule.trace import replay
@@ -31,7 +31,7 @@ def print_explanation(given: Given, logs: list[Path] | None, target: str | None)
 
 def _sections(build: Build, task: Task) -> Iterator[str]:
     choice, steps, tree = _first_that_applies(build, task)
-    fixed = task.program.constant_inputs
+    fixed, backend = task.program.constant_inputs, backend_for(build.target.arch)
     statements = [f"{t.name}: {t.dtype}{list(t.shape)}  # {t.label}" for t in tree.program.inputs]
     statements += [
         f"{show_value(s.element())} {s.combine or ''}= {show_value(s.body)}  # {s.label}"
@@ -42,9 +42,9 @@ def _sections(build: Build, task: Task) -> Iterator[str]:
         task.label: f"{origin} for {build.target.name}, threads={build.threads}",
         "Steps": "\n".join(" ".join(map(str, step)) for step in steps),
         "Statements": "\n".join(statements),
-        "Schedule tree": show_tree(tree),
-        "Loop IR": show_kernel(lower(tree, fixed)),
-        "Source": join_kernels([generate_kernel(task, tree, build.target.arch, fixed)]),
+        "Schedule tree": show_tree(tree, whole_boxes=build.target.kind != CPU),
+        "Loop IR": show_kernel(backend.lower(tree, fixed)),
+        "Source": join_kernels([backend.generate(task, tree, fixed)]),
     }
     return (f"# {title}\n{text}" for title, text in sections.items())
 

@@ -6,17 +6,24 @@ from dataclasses import dataclass
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from tuner.codegen.memory_plan import Lifetime, by_liveness, end_to_end
-from tuner.ops.program import byte_size
+from tuner.ops.program import Input, Statement, byte_size
 from tuner.ops.task import digest
 from tuner.ops.task_graph import Offset, Role, Slot, TaskCall, TaskGraph
 
 
 class PlannedKernel(Protocol):
-    """What a plan needs to know of a kernel, for any target."""
+    """What a module needs to know of a kernel, for any target."""
+
+    @property
+    def helpers(self) -> Mapping[str, str]:
+        """The definitions that its source uses, by name."""
 
     @property
     def prepare(self) -> str:
         """The source that computes the prepared tensors."""
+
+    @property
+    def run(self) -> str: ...
 
     @property
     def prepared(self) -> Mapping[str, int]:
@@ -136,7 +143,7 @@ def _lifetimes(
 
 def _temporaries(call: TaskCall) -> Iterator[tuple[Slot, int, Offset]]:
     program = call.task.program
-    tensors = (*program.inputs, *map(program.statement, program.outputs))
+    tensors: list[Input | Statement] = [*program.inputs, *map(program.statement, program.outputs)]
     for position, slot in enumerate((*call.inputs, *call.outputs)):
         if slot.role == Role.TEMPORARY:
             yield slot, byte_size(tensors[position]), call.offset(position)

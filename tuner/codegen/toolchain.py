@@ -13,6 +13,8 @@ from pathlib import Path
 from tuner.base import host
 from tuner.base.cpus import Architecture
 from tuner.base.errors import BuildError, InputError
+from tuner.base.gpus import KINDS, Gpu
+from tuner.base.target import Arch
 
 CODE_FLAGS = (
     *("-std=gnu11", "-O2", "-fopenmp", "-Wno-psabi"),
@@ -25,7 +27,7 @@ _OBJECT_FLAGS = ("-c", "-ffunction-sections")
 # OpenMP's idle threads outlive a module, so its library must stay mapped.
 _LIBRARY_FLAGS = ("-shared", "-Wl,-z,nodelete,--gc-sections", "-lm")
 _TIME_LIMIT_S = 120
-_MAX_MESSAGE = 2000
+MAX_MESSAGE = 2000
 
 
 def compiler_command(arch: Architecture) -> list[str]:
@@ -33,24 +35,39 @@ def compiler_command(arch: Architecture) -> list[str]:
         setting, usual = "CC", ["cc", "gcc", "clang"]
     else:
         setting, usual = f"TUNER_CC_{arch.machine.upper()}", [f"{arch.machine}-linux-gnu-gcc"]
-    try:
-        command = shlex.split(os.environ.get(setting, ""))
-    except ValueError as error:
-        raise InputError(f"{setting} is not a command: {error}") from None
-    if command and not shutil.which(command[0]):
-        raise InputError(f"the C compiler {command[0]!r}, named by {setting}, was not found")
-    if not (command := command or [*filter(shutil.which, usual)][:1]):
+    if not (command := command_in(setting, "the C compiler") or [*filter(shutil.which, usual)][:1]):
         raise InputError(
             f"no C compiler was found; install {' or '.join(usual[-2:])}, or set {setting}"
         )
     return command
 
 
-def compiler_identity(arch: Architecture) -> list[object]:
+def command_in(setting: str, role: str) -> list[str]:
+    """Empty if the setting is."""
+    try:
+        command = shlex.split(os.environ.get(setting, ""))
+    except ValueError as error:
+        raise InputError(f"{setting} is not a command: {error}") from None
+    if command and not shutil.which(command[0]):
+        raise InputError(f"{role} {command[0]!r}, named by {setting}, was not found")
+    return command
+
+
+def check_toolchain(arch: Arch) -> None:
+    """Raises `InputError`, with what to install, if this machine cannot build for it."""
+    if isinstance(arch, Gpu):
+        KINDS[arch.kind].dialect().compiler()
+    else:
+        compiler_command(arch)
+
+
+def compiler_identity(arch: Architecture) -> str:
     """Changes when the compiler that would be used does."""
     command = compiler_command(arch)
     program = os.stat(shutil.which(command[0]) or command[0])
-    return [command, program.st_size, program.st_mtime_ns, _run([*command, "--version"])]
+    return repr(
+        [command, program.st_size, program.st_mtime_ns, run_compiler([*command, "--version"])]
+    )
 
 
 def build_object(source: str, arch: Architecture) -> bytes:
@@ -70,15 +87,15 @@ def _build(
         for name, data in files.items():
             Path(folder, name).write_bytes(data)
         result, paths = Path(folder, kind), (f"{folder}/{name}" for name in files)
-        status, output = _run([*command, *paths, "-o", str(result), *flags])
+        status, output = run_compiler([*command, *paths, "-o", str(result), *flags])
         if status or not result.is_file():
             outcome = f"exited with status {status}" if status else f"wrote no {kind}"
-            details = output.replace(f"{folder}/", "").strip()[:_MAX_MESSAGE]
+            details = output.replace(f"{folder}/", "").strip()[:MAX_MESSAGE]
             raise BuildError(f"the C compiler, {command[0]}, {outcome}: {details or 'no message'}")
         return result.read_bytes()
 
 
-def _run(command: list[str]) -> tuple[int, str]:
+def run_compiler(command: list[str]) -> tuple[int, str]:
     try:
         process = subprocess.Popen(
             command,
@@ -89,19 +106,15 @@ def _run(command: list[str]) -> tuple[int, str]:
             start_new_session=True,
         )
     except OSError as error:
-        raise BuildError(f"the C compiler, {command[0]}, cannot start: {error}") from None
+        raise BuildError(f"the compiler, {command[0]}, cannot start: {error}") from None
     with process:
         try:
             output, _ = process.communicate(timeout=_TIME_LIMIT_S)
         except subprocess.TimeoutExpired:
-            raise BuildError(f"the C compiler took more than {_TIME_LIMIT_S} s") from None
+            raise BuildError(f"the compiler took more than {_TIME_LIMIT_S} s") from None
         finally:
             # The driver's own children would carry on if only it were killed.
             if process.returncode is None:
                 with suppress(ProcessLookupError):
                     os.killpg(process.pid, signal.SIGKILL)
     return process.returncode, output
-
-
-def check_toolchain(arch: Architecture) -> None:
-    compiler_command(arch)

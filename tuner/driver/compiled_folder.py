@@ -3,11 +3,13 @@
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
+from tuner.base.cpus import Architecture
 from tuner.base.files import checksum
 from tuner.base.target import Target
 from tuner.base.version import VERSION
-from tuner.codegen.c_module import print_header, print_module
+from tuner.codegen.backends import backend_for
 from tuner.codegen.module_plan import ModulePlan, Prepared
 from tuner.driver.kernel_builds import BuiltKernel, link
 from tuner.driver.lookup import Choice
@@ -50,8 +52,8 @@ def write_folder(
         name=prefix,
         target=target.name,
         threads=threads,
-        machine=arch.machine,
-        cpu_features=tuple(sorted(arch.features)),
+        machine=arch.machine if isinstance(arch, Architecture) else arch.kind,
+        cpu_features=tuple(sorted(arch.features)) if isinstance(arch, Architecture) else (),
         inputs=graph.inputs,
         outputs=graph.outputs,
         constants=graph.constants,
@@ -63,14 +65,14 @@ def write_folder(
     )
     records = {id(c.entry): c.entry.record for _, c in choices if c.entry}
     (folder / manifest.library_file).write_bytes(binary)
-    (folder / f"{prefix}.h").write_text(print_header(prefix, graph.inputs, graph.outputs, threads))
-    (folder / f"{prefix}.c").write_text(print_module(plan, arch, prefix, with_kernels=True))
+    for name, text in backend_for(arch).source_files(plan, prefix, threads).items():
+        (folder / name).write_text(text)
     (folder / RECORDS_FILE).write_text(format_log(records.values()))
     (folder / MANIFEST_FILE).write_text(manifest.to_json() + "\n")
 
 
 def _packed_weights(
-    plan: ModulePlan, kernels: Mapping[str, BuiltKernel], constants: Sequence[Array]
+    plan: ModulePlan[Any], kernels: Mapping[str, BuiltKernel], constants: Sequence[Array]
 ) -> Iterator[Array]:
     """One at a time, so that no second copy of a model's weights is ever held."""
     programs: dict[str, Program] = {}

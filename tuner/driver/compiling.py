@@ -12,7 +12,7 @@ from pathlib import Path
 
 from tuner.base.errors import InputError, TunerError
 from tuner.base.files import PathLike, as_path
-from tuner.base.target import Target
+from tuner.base.target import CPU, Target
 from tuner.base.trial import TrialStatus
 from tuner.codegen.c_module import check_prefix
 from tuner.driver import lookup
@@ -106,7 +106,9 @@ def plan_build(
     warn: Warn,
 ) -> Build:
     graph, target = source.graph, lookup.resolve_target(target_name, entries, warn)
-    if threads is None:
+    if target.kind != CPU:
+        threads = target.threads(threads, 1)
+    elif threads is None:
         keys = [*graph.distinct, *source.tuned_keys.values()]
         threads = lookup.resolve_threads(keys, target, entries)
     threads, choices = thread_count(threads), {}

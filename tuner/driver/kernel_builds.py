@@ -6,18 +6,18 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
 import tuner
-from tuner.base.cpus import Architecture
 from tuner.base.process_pool import map_in_processes
+from tuner.base.target import Arch, Target, host_target
 from tuner.base.trial import Decisions, Steps
-from tuner.codegen.c_kernel import KernelSource, join_kernels
-from tuner.codegen.c_module import print_module
-from tuner.codegen.generate import generate_kernel
+from tuner.codegen.backends import backend_for
+from tuner.codegen.c_kernel import KernelSource
+from tuner.codegen.gpu.kernel import GpuKernelSource
 from tuner.codegen.module_plan import ModulePlan, plan_module
-from tuner.codegen.toolchain import build_library, build_object, compiler_identity
 from tuner.driver.kernel_cache import KernelCache
 from tuner.driver.workbench import (
     BUILD_FAILURES,
@@ -39,7 +39,7 @@ class BuiltKernel(BaseModel):
     steps: Steps
     default_decisions: Decisions | None
     """Given where the default was asked for."""
-    source: KernelSource
+    source: KernelSource | GpuKernelSource
     object_code: bytes
 
 
@@ -53,10 +53,10 @@ class Order:
 Built = BuiltKernel | CandidateError
 
 
-def build_kernels(orders: Sequence[Order], arch: Architecture, threads: int) -> list[list[Built]]:
+def build_kernels(orders: Sequence[Order], arch: Arch, threads: int) -> list[list[Built]]:
     """A result for each order and schedule."""
-    store = KernelCache()
-    tools = [_own_digest(), compiler_identity(arch), arch.name, arch.missing_features(), threads]
+    store, compiler = KernelCache(), backend_for(arch).compiler()
+    tools = [_own_digest(), compiler, arch.name, _checker(arch), threads]
     keys = [[_key(tools, order.call, steps) for steps in order.schedules] for order in orders]
     results: dict[str, Built] = {}
     missing: list[tuple[list[str], Order]] = []
@@ -75,20 +75,25 @@ def build_kernels(orders: Sequence[Order], arch: Architecture, threads: int) -> 
 def link(
     graph: TaskGraph,
     kernels: Mapping[str, BuiltKernel],
-    arch: Architecture,
+    arch: Arch,
     prefix: str,
     is_packed: bool,
-) -> tuple[ModulePlan, bytes]:
+) -> tuple[ModulePlan[Any], bytes]:
     """`kernels` are by their tasks' keys."""
     plan = plan_module(graph, {key: kernel.source for key, kernel in kernels.items()}, is_packed)
-    source = print_module(plan, arch, prefix, with_kernels=False)
-    return plan, build_library(source, arch, [kernel.object_code for kernel in kernels.values()])
+    objects = [kernels[key].object_code for key in graph.distinct]
+    return plan, backend_for(arch).link(plan, objects, prefix)
 
 
 def link_alone(bench: Workbench, kernel: BuiltKernel) -> bytes:
     """As a candidate, which a device can check."""
     alone = TaskGraph.of_task(bench.task, bench.fixed)
     return link(alone, {bench.task.key: kernel}, bench.arch, CANDIDATE_PREFIX, is_packed=False)[1]
+
+
+def _checker(arch: Arch) -> str | None:
+    """The device that checks kernels here: with OpenCL, each has a compiler of its own."""
+    return None if arch.missing_features() else host_target(Target(arch).kind).name
 
 
 @cache
@@ -98,7 +103,7 @@ def _own_digest() -> str:
     return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()
 
 
-def _key(tools: list[object], call: TaskCall, steps: Steps | None) -> str:
+def _key(tools: Sequence[object], call: TaskCall, steps: Steps | None) -> str:
     program = call.task.program
     labels = [t.label for t in program.tensors()]
     labels += [axis.label for statement in program.statements for axis in statement.all_axes]
@@ -107,7 +112,7 @@ def _key(tools: list[object], call: TaskCall, steps: Steps | None) -> str:
 
 @contextmanager
 def _builder(
-    arch: Architecture, threads: int
+    arch: Arch, threads: int
 ) -> Iterator[Callable[[tuple[list[str], Order]], dict[str, Built]]]:
     def build(item: tuple[list[str], Order]) -> dict[str, Built]:
         keys, order = item
@@ -130,8 +135,8 @@ def _build_and_check(bench: Workbench, steps: Steps | None, device: LocalDevice)
     try:
         decisions = bench.space.default.decisions if steps is None else None
         steps = bench.default_steps if steps is None else steps
-        source = generate_kernel(task, replay(task.program, steps), arch, bench.fixed)
-        code = build_object(join_kernels([source]), arch)
+        source = bench.backend.generate(task, replay(task.program, steps), bench.fixed)
+        code = bench.backend.build_object(source)
         kernel = BuiltKernel(
             steps=steps, default_decisions=decisions, source=source, object_code=code
         )

@@ -38,7 +38,7 @@ def resolve_target(name: str | None, entries: Sequence[Entry], warn: Warn) -> Ta
     models = [full for full in measured if full.startswith(f"{target.name}:")]
     if len(models) > 1:
         raise InputError(
-            f"target: {name} has records from several processors; choose one of {', '.join(models)}"
+            f"target: {name} has records from several devices; choose one of {', '.join(models)}"
         )
     return parse_target(models[0]) if models else target
 

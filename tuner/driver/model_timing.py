@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tuner.base.cpus import Architecture
+from tuner.base.target import Arch
 from tuner.codegen.module_plan import unpacked_fingerprint
 from tuner.driver.kernel_builds import BuiltKernel, link
 from tuner.driver.resources import Resources
@@ -31,7 +31,7 @@ class Timing:
 class ModelTimer:
     """The weights are random, so that a job needs a model's graph and never its data."""
 
-    def __init__(self, graph: TaskGraph, arch: Architecture, resources: Resources) -> None:
+    def __init__(self, graph: TaskGraph, arch: Arch, resources: Resources) -> None:
         self._graph, self._arch, self._resources = graph, arch, resources
         # Each kernel's values are checked on its own; here, that all stay within their memory.
         nothing = Expected(np.empty(0, np.int64), np.empty(0), np.empty(0))

@@ -31,9 +31,9 @@ _LIMIT_S = 30
 
 
 def measure_if_due(db: Database, resources: Resources) -> None:
-    """No job depends on it, so a failure only leaves it to the next."""
+    """No job depends on it, so a failure only leaves it to the next. GPUs have no probe."""
     job, arch = resources.job, parse_target(resources.job.target).arch
-    if rooflines.is_fresh(db, job):
+    if not isinstance(arch, Architecture) or rooflines.is_fresh(db, job):
         return
     steps = steps_for(_FLOPS_PER_THREAD * job.threads, arch)
     sources = [probe_source(arch, steps), *(probe_source(arch, 0, size) for size in _FOOTPRINTS)]

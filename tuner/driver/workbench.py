@@ -4,17 +4,16 @@ import json
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, lru_cache
+from typing import Any
 
 from tuner.base import host
-from tuner.base.cpus import Architecture
 from tuner.base.errors import BuildError, CompilerBugError, ScheduleError
+from tuner.base.target import Arch
 from tuner.base.trial import Steps, TrialStatus
+from tuner.codegen.backends import backend_for
 from tuner.codegen.c_kernel import join_kernels
-from tuner.codegen.c_module import print_module
-from tuner.codegen.generate import plan_alone
-from tuner.codegen.module_plan import unpacked_fingerprint
-from tuner.codegen.toolchain import build_library, build_object
+from tuner.codegen.module_plan import ModulePlan, unpacked_fingerprint
 from tuner.measure.device import CandidateError
 from tuner.measure.problem import Launch, Problem
 from tuner.measure.reference import make_problem
@@ -32,11 +31,10 @@ _SLOWEST_FLOPS = 2e7
 
 
 class Workbench:
-    def __init__(self, task: Task, arch: Architecture, threads: int, fixed: frozenset[str]) -> None:
+    def __init__(self, task: Task, arch: Arch, threads: int, fixed: frozenset[str]) -> None:
         self.task, self.arch, self.threads, self.fixed = task, arch, threads, fixed
-        self._sources = lru_cache(_CACHED_SOURCES)(self._generate)
-        # Many candidates have equal entry points, which take as long to compile as a small kernel.
-        self._entry_object = lru_cache(_CACHED_SOURCES)(partial(build_object, arch=arch))
+        self.backend = backend_for(arch)
+        self._plans = lru_cache(_CACHED_SOURCES)(self._generate)
         self._binaries: dict[str, bytes] = {}
         self.duplicates: set[Key] = set()
         """Candidates whose source is that of a trial."""
@@ -75,7 +73,7 @@ class Workbench:
         return 60 + (self.task.flops + iterations) / _SLOWEST_FLOPS
 
     def source(self, steps: Steps) -> str:
-        return "\n".join(self._sources(json.dumps(steps)))
+        return join_kernels(self._plans(json.dumps(steps)).kernels)
 
     def build(self, schedules: Sequence[Steps]) -> list[bytes | CandidateError]:
         """Compiles on all cores."""
@@ -89,18 +87,14 @@ class Workbench:
             self._binaries.pop(stale, None)
         return [results[json.dumps(steps)] for steps in schedules]
 
-    def _generate(self, steps: str) -> tuple[str, str]:
-        """The kernel, and the module's entry points."""
+    def _generate(self, steps: str) -> ModulePlan[Any]:
         tree = replay(self.task.program, json.loads(steps))
-        plan = plan_alone(self.task, tree, self.arch, self.fixed)
-        entries = print_module(plan, self.arch, CANDIDATE_PREFIX, with_kernels=False)
-        return join_kernels(plan.kernels), entries
+        return self.backend.plan_alone(self.task, tree, self.fixed)
 
     def _build(self, key: str) -> bytes | CandidateError:
         try:
             if not (binary := self._binaries.get(key)):
-                kernel, entries = self._sources(key)
-                binary = build_library(kernel, self.arch, [self._entry_object(entries)])
+                binary = self.backend.build_alone(self._plans(key), CANDIDATE_PREFIX)
         except BUILD_FAILURES as error:
             return as_candidate_error(error)
         self._binaries.pop(key, None)

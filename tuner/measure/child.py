@@ -15,7 +15,9 @@ from typing import Any
 
 from tuner.base.errors import TunerError
 from tuner.base.trial import TrialStatus
-from tuner.measure.harness import Candidate, Harness, WrongResultError
+from tuner.measure.candidates import Candidate
+from tuner.measure.guarded import WrongResultError
+from tuner.measure.harness import Harness
 from tuner.measure.problem import Problem
 
 

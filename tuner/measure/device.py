@@ -1,4 +1,4 @@
-"""What a device offers, and this machine's processor as one: it runs binaries in a child."""
+"""What a device offers, and this machine as one: it runs binaries in a child."""
 
 import hashlib
 import json
@@ -10,12 +10,15 @@ from collections.abc import Sequence
 from multiprocessing.connection import Connection
 from typing import Any, Protocol
 
+from tuner.base.bundle import is_bundle
 from tuner.base.children import child_environment, python_command
 from tuner.base.errors import TunerError, UnavailableError
 from tuner.base.trial import Outcome, TrialStatus
 from tuner.measure.problem import Problem
 
 START_LIMIT_S = 120
+_DRIVER_COMPILING_S = 240
+"""A GPU's driver starts, and may compile the kernels, before their first run."""
 _LOADS_PER_CHILD = 500
 """Libraries stay mapped once they are loaded."""
 
@@ -137,7 +140,8 @@ class LocalDevice:
             if name not in self._checked:
                 self._checked = {n: s for n, s in self._checked.items() if n in names}
                 request = {"do": "check", "name": name, "keep": list(self._checked)}
-                self._checked[name] = self._ask(request, [binary], limit_s)["seconds"]
+                limit = limit_s + _DRIVER_COMPILING_S * is_bundle(binary)
+                self._checked[name] = self._ask(request, [binary], limit)["seconds"]
                 self._loads += 1
         return [self._checked[name] for name in names]
 

@@ -9,72 +9,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tuner.base.abi import TensorInfo
 from tuner.base.dtypes import DType
+from tuner.measure.candidates import Candidate, load_candidate
+from tuner.measure.guarded import OTHER_POISON, POISON, Guarded, WrongResultError
 from tuner.measure.problem import Expected, Problem
-from tuner.runtime.library import Library, aligned_bytes, pointer_array, write_weights
+from tuner.runtime.library import write_weights
 
-_GUARD_BYTES = 4096
-_POISON = 0xFFF7A5A5
-"""A NaN as float32 and, doubled, as float64. In an output it shows what is unwritten."""
-_OTHER_NAN = 0xFFF75A5A
 _MALLOC_OFFSET = 16
 """Callers' arrays seldom start on a cache line, so inputs here do not."""
 _SAMPLE_S = 0.002
+_SHORTEST_RUN_S = 2e-7
 _LONG_RUN_S = 0.008
 _LONG_MODEL_RUN_S = 0.03
 _FEWEST_PROFILES = 5
-
-
-class WrongResultError(Exception):
-    pass
-
-
-class _Guarded:
-    """Poisoned memory between two guard zones."""
-
-    def __init__(self, size: int, offset: int = 0, poison: int = _OTHER_NAN) -> None:
-        self._poison = poison
-        start = _GUARD_BYTES + offset
-        self._bytes, address = aligned_bytes(start + size + -size % 4 + _GUARD_BYTES)
-        self._inside = slice(start, start + size)
-        self.address = address + start
-        self.poison()
-        self._pristine_zones = self._zones()
-
-    def poison(self) -> None:
-        self._bytes.view(np.uint32).fill(self._poison)
-
-    def view(self, tensor: TensorInfo) -> NDArray[Any]:
-        return self._bytes[self._inside].view(tensor.dtype).reshape(tensor.shape)
-
-    def check_guards(self, name: str) -> None:
-        if self._zones() != self._pristine_zones:
-            raise WrongResultError(f"it writes outside {name}")
-
-    def check_written(self, tensor: TensorInfo) -> None:
-        inside = self._bytes[self._inside]
-        if tensor.dtype == DType.BOOL:
-            is_poison = inside > 1
-        else:
-            is_poison = (
-                inside.view(np.uint32).reshape(math.prod(tensor.shape), -1)[:, -1] == _POISON
-            )
-        if unwritten := np.count_nonzero(is_poison):
-            raise WrongResultError(f"it leaves {unwritten:,} elements of {tensor.name} unwritten")
-
-    def _zones(self) -> tuple[bytes, bytes]:
-        return self._bytes[: self._inside.start].tobytes(), self._bytes[
-            self._inside.stop :
-        ].tobytes()
-
-
-class Candidate:
-    def __init__(self, library: Library) -> None:
-        self.library = library
-        self.workspace = _Guarded(library.workspace_bytes)
-        self.seconds = math.inf
-        """Its quickest run so far."""
 
 
 class Harness:
@@ -87,24 +34,23 @@ class Harness:
         self._inputs = []
         for position, tensor in enumerate(launch.inputs):
             if position not in fixed:
-                self._inputs.append(_Guarded(tensor.bytes, _MALLOC_OFFSET))
+                self._inputs.append(Guarded(tensor.bytes, _MALLOC_OFFSET))
                 launch.input_values(position, into=self._inputs[-1].view(tensor))
-        self._outputs = [_Guarded(tensor.bytes, poison=_POISON) for tensor in launch.outputs]
-        self._sources = pointer_array([memory.address for memory in self._inputs])
-        self._destinations = pointer_array([memory.address for memory in self._outputs])
+        self._outputs = [Guarded(tensor.bytes) for tensor in launch.outputs]
 
     def check(self, binary: bytes) -> Candidate:
         launch = self._problem.launch
-        candidate = Candidate(Library(binary, launch.prefix, self._weights, launch.threads))
-        for memory in self._outputs:
-            memory.poison()
-        self._run(candidate, 1)
-        candidate.workspace.check_guards("its workspace")
-        for tensor, memory, expected in zip(
-            launch.outputs, self._outputs, self._problem.expected, strict=True
+        candidate = load_candidate(binary, launch, self._weights, self._inputs, self._outputs)
+        unwritten = self._run_on_poison(candidate, POISON)
+        # A result of one or two bytes may well equal one poison, but not both.
+        if any(DType(tensor.dtype).is_narrow for tensor in launch.outputs):
+            again = self._run_on_poison(candidate, OTHER_POISON)
+            unwritten = list(map(np.logical_and, unwritten, again))
+        for tensor, memory, mask, expected in zip(
+            launch.outputs, self._outputs, unwritten, self._problem.expected, strict=True
         ):
-            memory.check_guards(tensor.name)
-            memory.check_written(tensor)
+            if count := np.count_nonzero(mask):
+                raise WrongResultError(f"it leaves {count:,} elements of {tensor.name} unwritten")
             compare(tensor.name, memory.view(tensor), expected)
         return candidate
 
@@ -140,28 +86,34 @@ class Harness:
                 break
         return samples
 
+    def _run_on_poison(self, candidate: Candidate, poison: int) -> list[NDArray[np.bool_]]:
+        """For each output, the elements that still hold the poison."""
+        for memory in self._outputs:
+            memory.poison(poison)
+        candidate.run(1)
+        candidate.workspace.check_guards("its workspace")
+        masks = []
+        for tensor, memory in zip(self._problem.launch.outputs, self._outputs, strict=True):
+            memory.check_guards(tensor.name)
+            memory.fetch()
+            masks.append(memory.still_poisoned(DType(tensor.dtype).size))
+        return masks
+
     def _profile(self, candidate: Candidate, calls: int) -> list[float]:
         # The last candidate's weights have pushed this one's out of the caches.
         if candidate.seconds < _LONG_MODEL_RUN_S:
-            self._run(candidate, 1)
-        places = self._sources, self._destinations, candidate.workspace.address
-        repeats = math.ceil(_SAMPLE_S / candidate.seconds)
-        runs = [candidate.library.profile(*places, calls) for _ in range(repeats)]
+            candidate.run(1)
+        runs = [candidate.profile(calls) for _ in range(_repeats(candidate))]
         return list(map(float, np.median(runs, axis=0)))
 
     def _sample(self, candidate: Candidate) -> float:
         if candidate.seconds < _LONG_RUN_S:
-            self._run(candidate, 1)
-        return self._run(candidate, math.ceil(_SAMPLE_S / candidate.seconds))
+            candidate.run(1)
+        return candidate.run(_repeats(candidate))
 
-    def _run(self, candidate: Candidate, repeats: int) -> float:
-        run, workspace = candidate.library.run, candidate.workspace.address
-        start = time.perf_counter()
-        for _ in range(repeats):
-            run(self._sources, self._destinations, workspace)
-        seconds = (time.perf_counter() - start) / repeats
-        candidate.seconds = min(candidate.seconds, seconds)
-        return seconds
+
+def _repeats(candidate: Candidate) -> int:
+    return math.ceil(_SAMPLE_S / max(candidate.seconds, _SHORTEST_RUN_S))
 
 
 def compare(name: str, result: NDArray[Any], expected: Expected) -> None:

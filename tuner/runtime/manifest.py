@@ -9,6 +9,7 @@ from typing import Any, Literal
 from tuner.base.abi import ABI_VERSION, TensorInfo
 from tuner.base.errors import InputError
 from tuner.base.files import check_writable, read_json
+from tuner.base.gpus import KINDS, GpuKind
 
 MANIFEST_FORMAT = 1
 MANIFEST_FILE = "manifest.json"
@@ -37,6 +38,7 @@ class Manifest:
     target: str
     threads: int
     machine: str
+    """A processor's instruction set, or a kind of GPU."""
     cpu_features: tuple[str, ...]
     inputs: tuple[TensorInfo, ...]
     outputs: tuple[TensorInfo, ...]
@@ -49,15 +51,23 @@ class Manifest:
     weights_sha256: str
 
     @property
+    def gpu_kind(self) -> GpuKind | None:
+        return KINDS.get(self.machine)
+
+    @property
     def library_file(self) -> str:
-        return f"lib{self.name}.so"
+        return f"{self.name}.zip" if self.gpu_kind else f"lib{self.name}.so"
 
     @property
     def files(self) -> list[str]:
-        return [self.library_file, f"{self.name}.h", f"{self.name}.c", WEIGHTS_FILE, RECORDS_FILE]
+        suffixes = [self.gpu_kind.source_suffix] if self.gpu_kind else [".h", ".c"]
+        sources = (self.name + suffix for suffix in suffixes)
+        return [self.library_file, *sources, WEIGHTS_FILE, RECORDS_FILE]
 
     def to_json(self) -> str:
         needs = ["the C library and libm", "the OpenMP runtime of the compiler that built it"]
+        if self.gpu_kind:
+            needs = [f"Tensor Tuner with its `{self.machine}` extra", "the device's driver"]
         fixed = {"format": MANIFEST_FORMAT, "abi": ABI_VERSION}
         return json.dumps({**fixed, **asdict(self), "files": self.files, "needs": needs}, indent=2)
 

@@ -15,6 +15,7 @@ from tuner.base.abi import MAX_THREADS, TensorInfo
 from tuner.base.errors import InputError
 from tuner.base.files import PathLike, as_path, checksum, read_bytes, replacing
 from tuner.runtime import arrays
+from tuner.runtime.gpu.library import GpuLibrary
 from tuner.runtime.library import Library, address_of, aligned_bytes, aligned_empty, pointer_array
 from tuner.runtime.manifest import (
     MANIFEST_FILE,
@@ -41,7 +42,7 @@ os.register_at_fork(after_in_child=lambda: setattr(_Process, "lost_threads", _Pr
 class _Caller:
     """What one Python thread needs to run a library, made once: a call is a few microseconds."""
 
-    def __init__(self, library: Library, manifest: Manifest) -> None:
+    def __init__(self, library: Library | GpuLibrary, manifest: Manifest) -> None:
         self.library = library
         self.workspace, self.workspace_address = aligned_bytes(library.workspace_bytes)
         self.sources = pointer_array([0] * len(manifest.inputs))
@@ -56,10 +57,12 @@ class Module:
         self._manifest = manifest = read_manifest(folder)
         usual = min(manifest.threads, host.usable_cores())
         self._threads = thread_count(usual if threads is None else threads)
+        if manifest.gpu_kind and self._threads > 1:
+            raise InputError(f"threads: it is for processors; leave it out for {manifest.machine}")
         self._inputs = [(tensor, np.dtype(tensor.dtype)) for tensor in manifest.inputs]
         self._outputs = [(t, np.dtype(t.dtype), t.bytes) for t in manifest.outputs]
         self._input_names = self.inputs.keys()
-        self._library: Library | None = None
+        self._library: Library | GpuLibrary | None = None
         self._callers = threading.local()
 
     @property
@@ -139,10 +142,11 @@ class Module:
             results[name] = array
         return results
 
-    def _loaded(self) -> Library:
-        manifest = self._manifest
+    def _loaded(self) -> Library | GpuLibrary:
+        manifest, weights = self._manifest, self._folder / WEIGHTS_FILE
         if self._library is None or self._library.threads != self.threads:
-            if missing := host.missing_features(manifest.machine, manifest.cpu_features):
+            missing = host.missing_features(manifest.machine, manifest.cpu_features)
+            if missing and not manifest.gpu_kind:
                 raise InputError(
                     f"this machine cannot run a module for {manifest.target}: "
                     f"it lacks {', '.join(missing)}; compile for another target"
@@ -150,9 +154,10 @@ class Module:
             _Process.has_threads |= self.threads > 1
             self._check_files()
             binary = read_bytes(self._folder / manifest.library_file, _MAX_LIBRARY_BYTES)
-            self._library = Library(
-                binary, manifest.name, self._folder / WEIGHTS_FILE, self.threads
-            )
+            if manifest.gpu_kind:
+                self._library = GpuLibrary(binary, weights)
+            else:
+                self._library = Library(binary, manifest.name, weights, self.threads)
         return self._library
 
     def _check_files(self) -> None:

@@ -6,14 +6,17 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
-from tuner.base.cpus import Architecture
+from tuner.base.gpus import Gpu
+from tuner.base.target import Arch
 from tuner.base.trial import Decision, Decisions
 from tuner.costmodel.features import features
+from tuner.costmodel.gpu_estimate import gpu_features
 from tuner.ops.program import Program
 from tuner.schedule.trace import Trace
-from tuner.search.algorithms import DIRECT
+from tuner.search.algorithms import DIRECT, algorithms
 from tuner.search.chooser import Chooser
 from tuner.search.cpu_rules import cpu_algorithms, cpu_rules
+from tuner.search.gpu.rules import gpu_rules
 from tuner.search.rule import Apply, Rule
 
 ALGORITHM = "task.algorithm"
@@ -43,10 +46,16 @@ class Candidate:
 
 
 class Space:
-    def __init__(self, program: Program, arch: Architecture, threads: int) -> None:
-        starts = cpu_algorithms(program, arch, threads)
-        self._features = partial(features, arch=arch)
-        rules = {name: cpu_rules(s.program, arch, threads) for name, s in starts.items()}
+    def __init__(self, program: Program, arch: Arch, threads: int) -> None:
+        self._features: _Features
+        rules: Mapping[str, Mapping[str, Rule[Any]]]
+        if isinstance(arch, Gpu):
+            starts, self._features = algorithms(program, 1), partial(gpu_features, gpu=arch)
+            rules = {name: gpu_rules(start, arch) for name, start in starts.items()}
+        else:
+            starts = cpu_algorithms(program, arch, threads)
+            self._features = partial(features, arch=arch)
+            rules = {name: cpu_rules(s.program, arch, threads) for name, s in starts.items()}
         self._algorithms = {n: _Rules(starts[n], rules[n], self._features) for n in starts}
 
     def candidate(self, wanted: Decisions, rng: random.Random | None = None) -> Candidate:

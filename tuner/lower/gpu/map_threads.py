@@ -87,7 +87,7 @@ class _Mapper:
         terms = If(_inside(loop), _private(redirect(loop.body)))
         spatial = [_inside(outer) for outer, _ in chain[:-1]]
         is_active = all_of([self._block.among_first(_thread_count(chain)), *spatial])
-        own_share = [
+        own_share: list[Stmt] = [
             Assign(part, identity(result.combine, part.dtype)),
             If(is_active, self._in_rounds(chain, len(chain) - 1, terms)),
             CombineLanes(part, result.combine, lanes) if lanes > 1 else NOTHING,

@@ -31,6 +31,14 @@ def lower_for_gpu(tree: Domain, fixed: frozenset[str], gpu: Gpu) -> Kernel:
     return replace(kernel, stages=tuple(_lower_stage(stage, gpu) for stage in kernel.stages))
 
 
+def grid_of(stage: Stage) -> tuple[For, For]:
+    """A lowered stage's loops over blocks and over threads."""
+    blocks = stage.body
+    assert isinstance(blocks, For)
+    assert isinstance(blocks.body, For)
+    return blocks, blocks.body
+
+
 def block_buffers(body: loops.Stmt) -> list[Buffer]:
     return _allocated(body, Scope.BLOCK, Scope.HALVED)
 

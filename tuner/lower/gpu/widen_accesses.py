@@ -54,8 +54,9 @@ def widen_accesses(body: Stmt, buffers: Mapping[str, Buffer]) -> Stmt:
             return loops.map_children(statement, visit)
         parts = _merge_guards(statement.body if isinstance(statement, Block) else (statement,))
         widened: list[Stmt] = []
-        for is_plain, run in itertools.groupby(parts, lambda s: isinstance(s, Store | Assign)):
-            widened += [_widen_run(list(run), buffers, numbers)] if is_plain else map(visit, run)
+        for is_plain, group in itertools.groupby(parts, lambda s: isinstance(s, Store | Assign)):
+            run = list(group)
+            widened += [_widen_run(run, buffers, numbers)] if is_plain else map(visit, run)
         return loops.block(widened)
 
     return visit(body)

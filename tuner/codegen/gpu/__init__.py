@@ -1,0 +1,1 @@
+"""Source, device code and launch plans for GPUs."""

@@ -1,0 +1,10 @@
+"""OpenCL C 1.2. A device's own driver compiles it, so its source is its device code."""
+
+from tuner.codegen.gpu.dialect import Dialect, read_prelude
+
+OPENCL = Dialect(
+    prelude=read_prelude("opencl.cl.in"),
+    float32_suffix="",
+    build=lambda source, _: source.encode(),
+    compiler=lambda: "the device's driver",
+)

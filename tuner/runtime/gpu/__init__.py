@@ -1,0 +1,1 @@
+"""Loads and launches modules on GPUs, through the driver of each kind."""

@@ -1,0 +1,1 @@
+"""The rules that derive a space of GPU schedules from tensor expressions."""

@@ -40,3 +40,26 @@ def test_transposed():
             partial(F.conv_transpose3d, stride=(2, 2, 3), padding=(0, 1, 2), groups=2),
         ),
     )
+
+
+def test_plain():
+    check_operators(
+        case(
+            f"conv1d n=2 c=6 w=37 k=4 groups=2 kernel=3 stride=2 dilation=2 pad=1 {FUSED} "
+            "activation=silu",
+            fused(partial(F.conv1d, groups=2, stride=2, dilation=2, padding=1), F.silu),
+            variance=positive,
+        ),
+        case(
+            "conv2d n=1 c=5 h=7 w=19 k=5 groups=5 kernel=3 pad=1 scale=true dtype=float16",
+            lambda x, w, scale, shift: F.conv2d(x, w * scale.view(5, 1, 1, 1), shift, 1, 1, 1, 5),
+            x=with_nan,
+        ),
+        case(
+            "conv3d n=1 c=3 d=3 h=5 w=7 k=5 kernel=1,3,2 batch_norm=true",
+            lambda x, weight, gamma, beta, mean, variance: F.batch_norm(
+                F.conv3d(x, weight), mean, variance, gamma, beta
+            ),
+            variance=positive,
+        ),
+    )

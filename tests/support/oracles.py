@@ -1,5 +1,7 @@
 """Makes cases whose oracle is a PyTorch function."""
 
+import inspect
+
 import numpy as np
 import pytest
 
@@ -13,10 +15,21 @@ _TOLERANCES = {"float16": 1e-3, "bfloat16": 8e-3}
 
 
 def case(words, oracle, **inputs):
-    """`words` are as on the command line. The oracle gets float64 tensors, in the inputs' order."""
+    """`words` are as on the command line. The oracle gets the inputs, with floats as float64.
+
+    They come by name if its parameters have their names, and else in their order.
+    """
+
+    def expected(**arrays):
+        tensors = {name: _tensor(array) for name, array in arrays.items()}
+        is_named = inspect.isfunction(oracle) and {*inspect.getfullargspec(oracle).args} == {
+            *arrays
+        }
+        return oracle(**tensors) if is_named else oracle(*tensors.values())
+
     spec = parse_workload(words.split())
     tolerance = _TOLERANCES.get(spec.get("dtype"), Case.tolerance)
-    return Case(spec, lambda **arrays: oracle(*map(_tensor, arrays.values())), inputs, tolerance)
+    return Case(spec, expected, inputs, tolerance)
 
 
 def _tensor(array):

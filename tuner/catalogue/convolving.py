@@ -12,6 +12,7 @@ SCALE_INPUTS = ("scale", "shift")
 class Convolving(Operator):
     spatial: ClassVar[str]
     """The fields that hold the spatial sizes, which also name the output's indices."""
+    leading = ("n", "c", "d", "h", "w")
 
     n: Size
     c: Size

@@ -50,6 +50,8 @@ class Operator(BaseModel):
     example: ClassVar[str]
     """A typical use's fields, as words (`m=8 k=3,3`) or JSON. The reference shows its tensors."""
     targets: ClassVar[tuple[str, ...]] = EVERY_TARGET
+    leading: ClassVar[tuple[str, ...]] = ("kind", "batch")
+    """The fields that are shown first, if it has them. The required ones follow."""
 
     dtype: FloatType = "float32"
     """The tensors' type."""
@@ -61,9 +63,16 @@ class Operator(BaseModel):
     @abstractmethod
     def tasks(self, op: str, label: str) -> OperatorTasks: ...
 
+    @classmethod
+    def field_names(cls) -> list[str]:
+        fields = cls.model_fields
+        required = (name for name, field in fields.items() if field.is_required())
+        own = (name for name in fields if name not in Operator.model_fields)
+        return [n for n in dict.fromkeys((*cls.leading, *required, *own, *fields)) if n in fields]
+
     def label_words(self) -> list[str]:
-        fields = self.model_dump(exclude_defaults=True)
-        return [f"{name}={show_field(value)}" for name, value in fields.items()]
+        given = self.model_dump(exclude_defaults=True)
+        return [f"{name}={show_field(given[name])}" for name in self.field_names() if name in given]
 
 
 class OneTask(Operator):

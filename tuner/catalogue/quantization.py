@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
@@ -24,6 +24,9 @@ _FIELDS = (
 class Layer(NotationOperator):
     """A sum of products of `x` and weights, in floats or in bytes."""
 
+    weights: ClassVar[tuple[str, ...]] = (*DEFAULT_CONSTANTS, "scale")
+    """The inputs that are constant by default."""
+
     dtype: Literal["float32", "float64", "float16", "bfloat16", "int8", "uint8"] = "float32"  # type: ignore[assignment]
     """The tensors' type. With int8 or uint8 it is that of `x`, and sums and `bias` are int32."""
     weight_dtype: Literal["int8", "uint8"] = "int8"
@@ -41,9 +44,8 @@ class Layer(NotationOperator):
 
     def program(self) -> Program:
         self._check_quantization()
-        usual = (*DEFAULT_CONSTANTS, "scale")
         definition = self.notation()
-        constant = [name for name in definition.shapes if name in usual]
+        constant = [name for name in definition.shapes if name in self.weights]
         return build_program(
             replace(
                 definition,

@@ -3,43 +3,26 @@
 from dataclasses import replace
 from typing import ClassVar
 
+from tuner.base.dtypes import DType
 from tuner.base.errors import InputError
-from tuner.catalogue.operator import Activation, Padding, Size
+from tuner.catalogue.convolving import BATCH_NORM_INPUTS, SCALE_INPUTS, Convolving
+from tuner.catalogue.operator import Size
 from tuner.catalogue.quantization import Layer
 from tuner.ops.notation import Definition
 
 
-class _Convolution(Layer):
-    spatial: ClassVar[str]
-    """The fields that hold the spatial sizes, which also name the output's indices."""
+class Conv1d(Layer, Convolving):
+    """Convolves x[n,c,w] with k filters."""
 
-    n: Size
-    c: Size
-    h: Size
-    w: Size
-    k: Size
-    kernel: Size | list[Size]
-    stride: Size | list[Size] = 1
-    pad: Padding | list[Padding] = 0
-    dilation: Size | list[Size] = 1
-    groups: Size = 1
-    bias: bool = False
-    activation: Activation | None = None
+    example = "n=1 c=80 w=3000 k=384 kernel=3 pad=1"
 
-    def _per_axis(self, field: str, repeats: int = 1) -> list[int]:
-        given, rank = getattr(self, field), len(self.spatial)
-        numbers: list[int] = given if isinstance(given, list) else [given]
-        if len(numbers) not in (1, rank, rank * repeats):
-            extra = f", or {rank} begins and then {rank} ends" if repeats > 1 else ""
-            raise InputError(f"{field}: give one number or {rank}{extra}, not {len(numbers)}")
-        return numbers * (rank * repeats // len(numbers))
+    spatial: ClassVar[str] = "w"
+    weights = (*Layer.weights, *BATCH_NORM_INPUTS, *SCALE_INPUTS)
 
     def notation(self) -> Definition:
-        if self.c % self.groups or self.k % self.groups:
-            raise InputError(f"groups: {self.groups} must divide both c={self.c} and k={self.k}")
-        kernel, strides, dilations = map(self._per_axis, ("kernel", "stride", "dilation"))
-        pads = self._per_axis("pad", repeats=2)
-        sizes: list[int] = [getattr(self, axis) for axis in self.spatial]
+        self.check_groups()
+        kernel, strides, dilations = map(self.by_axis, ("kernel", "stride", "dilation"))
+        pads, sizes = self.by_axis("pad", sides=2), self.sizes
         ranges, positions, guards = {}, [], []
         for i, (axis, size) in enumerate(zip(self.spatial, sizes, strict=True)):
             padded = size + pads[i] + pads[i + len(sizes)]
@@ -54,27 +37,60 @@ class _Convolution(Layer):
         depth = self.c // self.groups
         channel = f"k // {self.k // self.groups} * {depth} + c"
         window_indices = ",".join(f"k{axis}" for axis in self.spatial)
+        indices, inside = ",".join(("n", "k", *self.spatial)), " and ".join(guards)
+        x, weight = f"x[n, {channel}, {', '.join(positions)}]", f"weight[k,c,{window_indices}]"
+        shapes = {"x": [self.n, self.c, *sizes], "weight": [self.k, depth, *kernel]}
+        if self.batch_norm or self.scale:
+            return self._scaled(indices, f"where({inside}, {x}, 0) * {weight}", shapes, ranges)
         definition = self.layer(
-            ",".join(("n", "k", *self.spatial)),
-            (f"x[n, {channel}, {', '.join(positions)}]", f"weight[k,c,{window_indices}]"),
-            {"x": [self.n, self.c, *sizes], "weight": [self.k, depth, *kernel]},
+            indices,
+            (x, weight),
+            shapes,
             ("k", self.k),
-            inside=" and ".join(guards),
+            inside=inside,
             bias=self.bias,
             activation=self.activation,
         )
         return replace(definition, ranges=ranges)
 
+    def _scaled(
+        self, indices: str, product: str, shapes: dict[str, list[int]], ranges: dict[str, int]
+    ) -> Definition:
+        """All the steps by channel come to one factor and one offset."""
+        if not DType(self.dtype).is_float:
+            field = "batch_norm" if self.batch_norm else "scale"
+            raise InputError(
+                f"{field}: with {self.dtype}, give an out_dtype, which scales the sums"
+            )
+        names = ["bias"] * self.bias
+        factor, offset = "1", "bias[k]" if self.bias else "0"
+        if self.batch_norm:
+            names += BATCH_NORM_INPUTS
+            factor = f"gamma[k] * rsqrt(variance[k] + {self.epsilon!r})"
+            offset = f"({offset} - mean[k]) * {factor} + beta[k]"
+        if self.scale:
+            names += SCALE_INPUTS
+            factor, offset = f"{factor} * scale[k]", f"({offset}) * scale[k] + shift[k]"
+        source = f"""
+            sum[{indices}] += {product}
+            factor[k] = {factor}
+            offset[k] = {offset}
+            out[{indices}] = {self.activation or ""}(sum[{indices}] * factor[k] + offset[k])
+        """
+        return Definition(source, shapes | {name: [self.k] for name in names}, ranges)
 
-class Conv2d(_Convolution):
+
+class Conv2d(Conv1d):
     """Convolves x[n,c,h,w] with k filters. Sizes by axis are one number, or a list such as 3,1."""
 
     example = "n=1 c=64 h=56 w=56 k=128 kernel=3 pad=1"
 
     spatial: ClassVar[str] = "hw"
 
+    h: Size
 
-class Conv3d(_Convolution):
+
+class Conv3d(Conv2d):
     """Convolves x[n,c,d,h,w] with k filters. Sizes by axis are one number, or a list: 1,3,3."""
 
     example = "n=1 c=16 d=8 h=28 w=28 k=32 kernel=3 pad=1"
@@ -84,4 +100,4 @@ class Conv3d(_Convolution):
     d: Size
 
 
-OPERATORS = {"conv2d": Conv2d, "conv3d": Conv3d}
+OPERATORS = {"conv1d": Conv1d, "conv2d": Conv2d, "conv3d": Conv3d}

@@ -9,7 +9,15 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
-from api import device_routes, fleet_routes, job_routes, metrics, model_routes, record_routes
+from api import (
+    device_routes,
+    fleet_routes,
+    job_routes,
+    metrics,
+    model_routes,
+    op_routes,
+    record_routes,
+)
 from api.dashboard import add_dashboard
 from api.dashboard.rendering import render
 from api.dispatcher import Dispatcher
@@ -43,7 +51,8 @@ def make_app(service: Service, tokens: Tokens, dispatcher: Dispatcher) -> FastAP
     app.add_middleware(Guard, tokens=tokens)
     for kind in (TunerError, RequestValidationError, HTTPException):
         app.add_exception_handler(kind, _refuse)
-    for routes in (job_routes, model_routes, record_routes, device_routes, fleet_routes, metrics):
+    public = job_routes, op_routes, model_routes, record_routes, device_routes
+    for routes in (*public, fleet_routes, metrics):
         app.include_router(routes.router)
     app.get("/healthz")(health)
     add_dashboard(app)

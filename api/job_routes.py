@@ -18,6 +18,7 @@ from tuner.base.errors import UnavailableError
 from tuner.base.fields import validate
 from tuner.base.job import Job
 from tuner.base.trial import Decision, Outcome, TrialStatus
+from tuner.catalogue.workload import check_targets
 from tuner.driver.request import Budget, JobRequest
 from tuner.driver.submission import job_records
 from tuner.store import jobs, trials
@@ -58,6 +59,7 @@ def create_job(
 def submit(service: Service, request: JobRequest, devices: list[Hello], key: str | None) -> Job:
     fresh = job_for(service, request, key)
     place_new_job(fresh, devices, service.has_own_runner)
+    check_targets(fresh.workload, fresh.target)  # Its device may have decided the target.
     job = jobs.create(service.db, fresh)
     service.wake()
     return jobs.describe(job)

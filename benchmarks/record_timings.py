@@ -10,9 +10,9 @@ from contextlib import closing
 from pathlib import Path
 
 from tuner.base.target import host_target
+from tuner.catalogue.workload import operator_task
 from tuner.driver.workbench import Workbench
 from tuner.measure.device import LocalDevice
-from tuner.ops.workload import operator_task
 from tuner.search.verdict import ratio
 
 WORKLOADS = {

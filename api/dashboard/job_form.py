@@ -1,9 +1,8 @@
 """The form that starts a job. An operator's fields come from the schema that validates them."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any, Literal
 
 from fastapi import APIRouter, Request, Response
@@ -16,23 +15,12 @@ from api.job_routes import submit
 from tuner.base.errors import InputError
 from tuner.base.fields import validate
 from tuner.base.words import parse_duration, parse_input_shapes, parse_value
-from tuner.catalogue.operator import Operator
-from tuner.catalogue.registry import OPERATORS
+from tuner.catalogue.listing import list_operators
 from tuner.driver.request import JobRequest
 
 router = APIRouter()
 
 _NUMBERS = ("trials", "threads", "seed", "priority")
-
-
-@dataclass(frozen=True)
-class Field:
-    name: str
-    is_required: bool
-    is_shared: bool
-    """Every operator has it."""
-    choices: Sequence[str]
-    default: str
 
 
 class Form(BaseModel):
@@ -52,9 +40,7 @@ class _FieldError(InputError):
 
 @router.get("/jobs/new")
 def form_page(request: Request, devices: Hellos) -> Response:
-    operators = {
-        op: (schema.__doc__, _fields(schema)) for op, schema in OPERATORS.items() if op != "expr"
-    }
+    operators = [operator for operator in list_operators() if operator.op != "expr"]
     keys = sorted({device.key for device in devices})
     return render(request, "job_form.html", {"operators": operators, "keys": keys})
 
@@ -68,18 +54,6 @@ def start_job(service: TheService, body: JsonObject, devices: Hellos) -> Respons
         return JSONResponse({"url": f"/jobs/{submit(service, request, devices, form.key).id}"})
     except InputError as error:
         return JSONResponse(_refusal(form, error))
-
-
-def _fields(operator: type[Operator]) -> list[Field]:
-    schema, found = operator.model_json_schema(), []
-    for name, facts in schema["properties"].items():
-        options = facts.get("anyOf", [facts])
-        choices = [choice for option in options for choice in option.get("enum", [])]
-        choices += ["true", "false"] * (facts.get("type") == "boolean")
-        default = str(facts.get("default", "")).lower().replace("none", "")
-        is_shared = name in Operator.model_fields
-        found.append(Field(name, name in schema["required"], is_shared, choices, default))
-    return found
 
 
 def _workload(form: Form) -> dict[str, Any]:

@@ -175,6 +175,17 @@ def test_bad_models_and_ids_are_refused(client):
         assert "there is no model" in refusal("/v1/jobs", json={"workload": {"model": unknown}})
 
 
+def test_a_listed_operator_of_several_tasks_is_tuned_and_compiled(client):
+    listed = {operator["op"]: operator for operator in client.get("/v1/ops").json()}
+    required = [field["name"] for field in listed["attention"]["fields"] if field["required"]]
+    assert required == ["heads", "queries", "depth"]
+    spec = {"op": "attention", **dict.fromkeys(required, 5)}
+    job = wait_for_end(client, submit(client, spec, trials=4))
+    assert (job["state"], job["error"]) == ("done", None)
+    module = tuner.compile(spec, server=str(client.base_url), strict=True)
+    assert list(module.inputs) == ["q", "k", "v"]
+
+
 def test_an_autotvm_log_is_a_workload(client):
     dense = ["llvm", "dense.x86", [["TENSOR", [2, 3], "float32"], ["TENSOR", [4, 3], "float32"]]]
     text = json.dumps({"input": dense}) + "\ncut off"

@@ -3,8 +3,8 @@
 import pytest
 
 from api.dashboard import curves, units
+from tuner.catalogue.workload import operator_task
 from tuner.driver.roofline import least_ms
-from tuner.ops.workload import operator_task
 from tuner.store.progress import Point
 from tuner.store.tables import JobTaskRow, RooflineRow
 

@@ -11,11 +11,11 @@ from tests.support.kernels import input_infos, run_library, run_program
 from tests.support.operators import assert_close, convolve, random_inputs
 from tests.support.schedules import RUNNABLE
 from tuner.base.cpus import ARCHITECTURES
+from tuner.catalogue.workload import operator_task
 from tuner.ir import loops
 from tuner.ir.loops import Allocate, Assign, Block
 from tuner.ir.value import Holds, Local, Pack, VectorLoad, walk
 from tuner.lower.pipeline import lower
-from tuner.ops.workload import operator_task
 from tuner.search.space import Space
 
 SEEDS = range(*map(int, os.environ.get("FUZZ_SEEDS", "0:240").split(":")), 10)

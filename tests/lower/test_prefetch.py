@@ -1,7 +1,7 @@
 from tuner.base.cpus import ARCHITECTURES
+from tuner.catalogue.workload import operator_task
 from tuner.ir import loops
 from tuner.lower.pipeline import lower
-from tuner.ops.workload import operator_task
 from tuner.search.space import Space
 
 DECISIONS = {"vector_axis": "a1", "vectors": 2, "rows": 6, "inner": "rows", "unroll": 1}

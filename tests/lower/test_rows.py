@@ -8,10 +8,10 @@ import pytest
 from tests.support.kernels import input_infos, run_library, run_program
 from tests.support.operators import assert_close, random_inputs, softmax
 from tests.support.schedules import RUNNABLE
+from tuner.catalogue.workload import operator_task
 from tuner.ir import loops
 from tuner.ir.loops import Allocate, Prefetch, Scope
 from tuner.lower.pipeline import lower
-from tuner.ops.workload import operator_task
 from tuner.schedule.loop_steps import compute_at, parallel, tile
 from tuner.schedule.trace import Trace
 from tuner.schedule.tree import unscheduled

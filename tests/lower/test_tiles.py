@@ -6,11 +6,11 @@ import pytest
 
 from tests.support.processes import ROOT
 from tuner.base.cpus import ARCHITECTURES
+from tuner.catalogue.workload import operator_task
 from tuner.ir import loops
 from tuner.ir.loops import Assign, For, If, Scope, Store, Transpose
 from tuner.ir.value import Call, Op, Pack, VectorLoad, lanes_of
 from tuner.lower.pipeline import lower
-from tuner.ops.workload import operator_task
 from tuner.search.space import Space
 
 SUITE = json.loads((ROOT / "benchmarks/suite.json").read_text())

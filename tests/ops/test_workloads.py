@@ -26,7 +26,7 @@ def expr(source, **fields):
         (MATMUL | {"k": -3}, "k: should be greater than 0"),
         (MATMUL | {"n": 2.5}, "n: should be a whole number"),
         (MATMUL | {"n": True}, "n: should be a whole number"),
-        (MATMUL | {"dtype": "int4"}, "dtype: should be 'float32' or 'float64'"),
+        (MATMUL | {"dtype": "int4"}, "dtype: should be 'float32', 'float64'"),
         (MATMUL | {"constant": ["z"]}, "constant: the source has no such name as 'z'"),
         (MATMUL | {"m": 2**20, "k": 2**20}, "limited to 2,147,483,647 elements"),
         (CONV | {"kernel": 8, "pad": 1}, "spans 8, more than the padded input's 7"),

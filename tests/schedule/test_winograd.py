@@ -10,7 +10,7 @@ from tests.support.models import assert_module_matches, model, relative_error
 from tests.support.operators import convolve, random_inputs
 from tests.support.schedules import RUNNABLE
 from tuner.base.errors import ScheduleError
-from tuner.ops.workload import operator_task
+from tuner.catalogue.workload import operator_task
 from tuner.schedule.trace import replay
 from tuner.search.algorithms import algorithms
 from tuner.search.space import ALGORITHM, Space

@@ -11,8 +11,8 @@ import pytest
 
 from tuner.base.target import parse_target
 from tuner.base.trial import Outcome, Trial, TrialStatus
+from tuner.catalogue.workload import operator_task
 from tuner.costmodel.learned import CostModel
-from tuner.ops.workload import operator_task
 from tuner.search.space import Space
 from tuner.search.strategy import Knowledge, Proposals
 

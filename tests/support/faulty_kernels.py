@@ -1,9 +1,9 @@
 """A small kernel that doubles its input, with a place to plant a fault."""
 
 from tuner.base.target import host_target
+from tuner.catalogue.workload import operator_task
 from tuner.codegen.toolchain import build_library
 from tuner.driver.workbench import Workbench
-from tuner.ops.workload import operator_task
 
 SOURCE = """
 #include <stddef.h>

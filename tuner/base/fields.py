@@ -54,4 +54,6 @@ def _describe(model: type[BaseModel], problems: list[ErrorDetails]) -> str:
     path = ".".join(str(part) for part in problem["loc"] if "[" not in str(part))
     reason = problem["msg"].removeprefix("Value error, ").removeprefix("Input ")
     reason = reason.replace("a valid integer", "a whole number")
+    if problem["type"] in ("too_short", "too_long"):
+        return f"{path}: {reason.partition(' ')[2].replace(' after validation', '')}"
     return f"{path}: {reason[:1].lower()}{reason[1:]}, not {reprlib.repr(problem['input'])}"

@@ -24,6 +24,18 @@ def parse_value(name: str, text: str) -> object:
         return text
 
 
+def parse_operator(op: str, fields: list[str]) -> dict[str, object]:
+    workload: dict[str, object] = {"op": op}
+    for field in fields:
+        name, equals, text = field.partition("=")
+        if not equals:
+            raise InputError(f"{field!r:.80} is not a field; write name=value, such as m=512")
+        if name in workload:
+            raise InputError(f"{name} is given twice")
+        workload[name] = parse_value(name, text)
+    return workload
+
+
 def parse_input_shapes(flags: list[str] | None) -> dict[str, list[int]]:
     shapes: dict[str, list[int]] = {}
     for flag in flags or ():

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from tuner.base.errors import InputError, suggest
+from tuner.base.errors import InputError
 from tuner.base.fields import validate
 from tuner.catalogue.operator import Operator
-from tuner.catalogue.registry import OPERATORS
+from tuner.catalogue.registry import check_target, find_operator
 from tuner.catalogue.tasks import OperatorTasks
 from tuner.ops.limits import MAX_NAMED_OPERATORS
 from tuner.ops.task import Task
@@ -20,12 +20,10 @@ def operator_tasks(spec: object) -> OperatorTasks:
         raise InputError("named operators can only be tuned; give one operator here")
     if not isinstance(spec, Mapping) or "op" not in spec:
         raise InputError(f"a workload is an object with an 'op' field, such as {_EXAMPLE}")
-    op = spec["op"]
-    if not isinstance(op, str) or op not in OPERATORS:
-        raise InputError(f"op: unknown operator {op!r:.80}; {suggest(str(op), OPERATORS)}")
+    op, schema = spec["op"], find_operator(spec["op"])
     fields = {name: _tuples_as_lists(value) for name, value in spec.items() if name != "op"}
     try:
-        operator = validate(OPERATORS[op], fields)
+        operator = validate(schema, fields)
         return operator.tasks(op, _label(op, operator))
     except InputError as error:
         raise InputError(f"{op}: {error}") from None
@@ -53,6 +51,12 @@ def workload_operators(spec: object) -> dict[str, OperatorTasks]:
         except InputError as error:
             raise InputError(f"{name}: {error}") from None
     return tasks
+
+
+def check_targets(spec: Mapping[str, Any], target: str) -> None:
+    """For the operator, or for each named one."""
+    for operator in spec.values() if _is_named_operators(spec) else [spec]:
+        check_target(operator.get("op"), target)
 
 
 def with_field(spec: Mapping[str, Any], name: str, value: object) -> dict[str, Any]:

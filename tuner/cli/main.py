@@ -28,8 +28,13 @@ Words = Annotated[
     ),
 ]
 Folder = Annotated[Path, Argument(metavar="DIR", help="A folder that `tuner compile` wrote.")]
-Target = Annotated[str | None, Option(help="cpu, cpu:ARCH, or a full name as `doctor` prints it.")]
-Threads = Annotated[int | None, Option(help="How many threads a kernel runs on.")]
+Target = Annotated[
+    str | None,
+    Option(help="cpu, cpu:ARCH, cuda, cuda:sm_80, opencl, or a full name as `doctor` prints it."),
+]
+Threads = Annotated[
+    int | None, Option(help="How many threads a kernel runs on; for processors only.")
+]
 Logs = Annotated[list[Path] | None, Option("--log", help="A tuning log to apply. Repeatable.")]
 Server = Annotated[str | None, Option(metavar="URL", help="The address of a `tuner serve`.")]
 Key = Annotated[str | None, Option(metavar="KEY", help="A key that `tuner devices` lists.")]
@@ -177,6 +182,17 @@ def explain(
 
 
 @app.command()
+def ops(
+    op: Annotated[str | None, Argument(metavar="[OP]", show_default=False)] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the operators, or describe one's fields and tensors."""
+    from tuner.cli.ops import print_ops
+
+    print_ops(op, as_json)
+
+
+@app.command()
 def serve(
     host: Annotated[str, Option(help="Beyond loopback, both tokens must be set.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535, help="0 takes any free port.")] = 8000,
@@ -195,7 +211,8 @@ def serve(
 def worker(
     server: Server = None,
     queue: Annotated[
-        list[str] | None, Option(help="search or cpu-MACHINE; by default all it can. Repeatable.")
+        list[str] | None,
+        Option(help="search, cpu-MACHINE, cuda or opencl; by default all it can. Repeatable."),
     ] = None,
 ) -> None:
     """Search and build for a service's jobs."""
@@ -211,7 +228,7 @@ def runner(
     server: Server = None,
     target: Target = None,
 ) -> None:
-    """Lend this machine's processor to a service."""
+    """Lend this machine's processor or GPU to a service."""
     import_own_packages()
     from tuner.cli.fleet import start_runner
 

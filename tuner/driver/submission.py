@@ -8,7 +8,7 @@ from tuner.base.target import asked_target, measurable_target
 from tuner.base.trial import Decisions, Steps
 from tuner.base.version import VERSION
 from tuner.catalogue.tasks import OperatorTasks
-from tuner.catalogue.workload import workload_operators
+from tuner.catalogue.workload import check_targets, workload_operators
 from tuner.codegen.toolchain import check_toolchain
 from tuner.driver.request import JobRequest, is_model
 from tuner.ops.task import Task, digest
@@ -44,6 +44,7 @@ def new_job(
         name = ", ".join(names[:_NAMES_SHOWN]) + more
         if len(operators) == 1 and len(tasks) > 1:
             graph = operators[names[0]].as_tuned
+    check_targets(request.workload, asked_target(request.target or "cpu"))
     target, threads = _on_this_machine(request) if is_local else _as_asked(request)
     rows: dict[str, JobTaskRow] = {}
     for label, task in tasks:

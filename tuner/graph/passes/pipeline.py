@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from tuner.graph.graph import Graph
+from tuner.graph.integer_layers import integer_layers
 from tuner.graph.passes.choose_layouts import choose_layouts
 from tuner.graph.passes.drop_unit_axes import drop_unit_axes
 from tuner.graph.passes.find_views import find_views
@@ -16,6 +17,7 @@ from tuner.graph.passes.remove_dead import remove_dead
 from tuner.graph.passes.store_for_reader import store_for_reader
 
 PASSES: tuple[Callable[[Graph], None], ...] = (
+    integer_layers,
     fold_constants,
     merge_common,
     recognize_layer_norm,

@@ -102,8 +102,16 @@ def _known_slots(graph: TaskGraph, names: Collection[str]) -> set[Slot]:
     """Those inputs, the constants, and the temporaries that depend on nothing else."""
     known = {Slot(Role.CONSTANT, number) for number in range(len(graph.constants))}
     known.update(_slots(graph, names).values())
+    # A scan's states and sequences are seen a step at a time, so they stay in the workspace.
+    walked = {
+        slot
+        for call in graph.calls
+        for position, slot in enumerate((*call.inputs, *call.outputs))
+        if call.offset(position).step
+    }
     for call in graph.calls:
-        if known.issuperset(call.inputs) and all(s.role == Role.TEMPORARY for s in call.outputs):
+        are_own = all(slot.role == Role.TEMPORARY and slot not in walked for slot in call.outputs)
+        if are_own and known.issuperset(call.inputs):
             known.update(call.outputs)
     return known
 

@@ -16,7 +16,9 @@ from tuner.ops.narrow import converted, widened
 
 Point = tuple[Index, ...]
 Item = TypeVar("Item")
-_ON_INTEGERS = frozenset({Op.ADD, Op.SUB, Op.MUL, Op.DIV, Op.MOD, Op.NEG, Op.ABS, Op.MIN, Op.MAX})
+_ON_INTEGERS = frozenset(
+    {Op.ADD, Op.SUB, Op.MUL, Op.DIV, Op.FLOOR_DIV, Op.MOD, Op.NEG, Op.ABS, Op.MIN, Op.MAX}
+)
 _LOGIC = frozenset({Op.AND, Op.OR, Op.NOT})
 
 
@@ -146,10 +148,16 @@ def where(condition: Term, then: Term | float, otherwise: Term | float) -> Term:
     if condition.value.dtype != DType.BOOL:
         raise InputError(f"a condition must be bool, not {condition.value.dtype}")
     sides = _of_one_type([_promoted(then), _promoted(otherwise)])
-    chosen: Value = call(Op.SELECT, condition.value, *sides)
+    either: Value = call(Op.SELECT, condition.value, *sides)
     dtypes = {side.value.dtype for side in (then, otherwise) if isinstance(side, Term)}
-    narrow = converted(chosen, min(dtypes)) if len(dtypes) == 1 else chosen
-    return Term(narrow if isinstance(narrow, Call) and narrow.op == Op.SELECT else chosen)
+    narrow = converted(either, min(dtypes)) if len(dtypes) == 1 else either
+    return Term(narrow if isinstance(narrow, Call) and narrow.op == Op.SELECT else either)
+
+
+def chosen(index: Index, terms: Sequence[Term]) -> Term:
+    """`terms[index]`."""
+    first, *rest = terms
+    return where(nonnegative(index * -1), first, chosen(index - 1, rest)) if rest else first
 
 
 def log_one_plus(x: Term) -> Term:

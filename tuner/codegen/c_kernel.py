@@ -7,7 +7,9 @@ from tuner.base.cpus import Architecture
 from tuner.codegen.c_helpers import CType
 from tuner.codegen.c_printer import indented
 from tuner.codegen.cpu_printer import CpuPrinter
+from tuner.codegen.cpu_steered import SteeredPrinter
 from tuner.codegen.memory_plan import end_to_end
+from tuner.codegen.module_plan import PlannedKernel
 from tuner.ir import loops
 from tuner.ir.loops import Allocate, Buffer, For, Kernel, Parallel, Scope, Stage
 
@@ -42,7 +44,7 @@ class KernelSource:
         return "".join(f"{_signature(f'{self.symbol}_{part}')};\n" for part in ("prepare", "run"))
 
 
-def join_kernels(kernels: Sequence[KernelSource], with_prepare: bool = True) -> str:
+def join_kernels(kernels: Sequence[PlannedKernel], with_prepare: bool = True) -> str:
     """One translation unit."""
     helpers = {name: text for kernel in kernels for name, text in kernel.helpers.items()}
     parts = (part for k in kernels for part in (k.prepare * with_prepare, k.run) if part)
@@ -50,7 +52,7 @@ def join_kernels(kernels: Sequence[KernelSource], with_prepare: bool = True) -> 
 
 
 def print_kernel(kernel: Kernel, arch: Architecture, symbol: str) -> KernelSource:
-    printer = CpuPrinter(arch)
+    printer = SteeredPrinter(arch)
     once = [stage for stage in kernel.stages if stage.writes.scope == Scope.PREPARED]
     each_run = [stage for stage in kernel.stages if stage.writes.scope != Scope.PREPARED]
     tensors = (*kernel.inputs, *kernel.outputs, *(stage.writes for stage in once))

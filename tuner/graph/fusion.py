@@ -35,7 +35,7 @@ def find_groups(graph: Graph) -> list[list[Statement]]:
     }
     statements = [s for s in graph.statements.values() if s.name not in graph.views]
     positions = {statement.name: at for at, statement in enumerate(statements)}
-    tiles = {s.name for s in statements if s.combine and _is_layer(graph, s)}
+    tiles = {s.name for s in statements if s.combine and not s.stands_alone and _is_layer(graph, s)}
     groups: dict[str, list[Statement]] = {}
     for tile in (s for s in statements if s.name in tiles):
         group = _with_epilogue(graph, tile, readers, groups, positions, apart)
@@ -99,7 +99,7 @@ def _with_epilogue(
         step = min(outside, key=lambda reader: positions[reader.name])
         own = (read for read in reads(step.body) if read.tensor in members)
         point = step.element().subscripts
-        if step.combine or step.shape != tile.shape:
+        if step.combine or step.stands_alone or step.shape != tile.shape:
             break
         if not all(isinstance(read, Load) and read.subscripts == point for read in own):
             break
@@ -120,7 +120,7 @@ def _group_to_join(
     group = groups.get(own[0].name) if own else None
     if not group or len(group) >= MAX_GROUP or any(groups.get(r.name) is not group for r in own):
         return None
-    if any(statement.name in reader.stored_sources for reader in own):
+    if statement.stands_alone or any(statement.name in reader.stored_sources for reader in own):
         return None
     if tiles.isdisjoint(member.name for member in group):
         return group

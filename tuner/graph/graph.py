@@ -63,6 +63,8 @@ class Graph:
         self.scans: list[Scan] = []
         self.ends: set[str] = set()
         """The outputs and what scans take: copies that no statement reads, whose layouts stay."""
+        self.counts: dict[str, Tensor] = {}
+        """For each result whose length depends on data, how many of its rows are not padding."""
         self.constants: dict[str, Array] = {}
         self.statements: dict[str, Statement] = {}
         """Between passes, each comes after those that it reads."""
@@ -81,7 +83,12 @@ class Graph:
         return tensor
 
     def add_output(self, name: str, tensor: Tensor) -> None:
+        """A padded one comes with a second output, `NAME_count`."""
+        counts, self.counts = self.counts, {}
         self.outputs[self.add_end(tensor)] = TensorInfo(name, tensor.shape, tensor.dtype.value)
+        self.counts = counts
+        if tensor.name in counts:
+            self.add_output(f"{name}_count", counts[tensor.name])
 
     def add_end(self, tensor: Tensor) -> str:
         copy = self.define(tensor.shape, lambda at: tensor[at])
@@ -132,6 +139,8 @@ class Graph:
         if 0 in extents:
             return self.define(shape, lambda _: Term(identity(combine, body.dtype)))
         statement = Statement(tensor.name, axes, body, combine if reduced else None, reduced)
+        if not self.counts.keys().isdisjoint(statement.sources):
+            raise InputError("it reads a result whose length depends on data; make that an output")
         # Whatever a malformed model asks for, no kernel reads outside a tensor.
         if find_stray_read(statement, self.tensors):
             raise InputError("its inputs' shapes do not fit together")

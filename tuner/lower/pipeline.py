@@ -8,6 +8,8 @@ from tuner.ir.loops import For, Kernel, Parallel, Scope, Stage, Stmt, map_childr
 from tuner.ir.simplify import simplify
 from tuner.ir.verify import verify
 from tuner.lower.build_loops import build_loops
+from tuner.lower.hoist_picks import hoist_picks
+from tuner.lower.narrow_loops import narrow_loops
 from tuner.lower.order_terms import order_terms
 from tuner.lower.partition_loops import partition_loops
 from tuner.lower.prefetch_results import prefetch_results
@@ -34,6 +36,8 @@ def _simplify(body: Stmt) -> Stmt:
 
 PASSES: tuple[Callable[[Stmt], Stmt], ...] = (
     _simplify,
+    hoist_picks,
+    narrow_loops,
     partition_loops,
     unroll_loops,
     _simplify,

@@ -14,6 +14,7 @@ import numpy as np
 from tuner.base.dtypes import DType
 from tuner.ir.value import Call, Const, FromIndex, Holds, Load, Op, Read, Take, Value, identity
 from tuner.measure.arithmetic import EXACT, Bounded, apply, converted, rounded
+from tuner.measure.pick_problem import pick_problem
 from tuner.measure.problem import Expected, Launch, Problem
 from tuner.ops.functions import REDUCERS, Array
 from tuner.ops.program import Input, Program, Statement
@@ -31,6 +32,8 @@ _SCALE_BOUNDS = (2.0**-7, 2.0**-11, 2.0**-15)
 
 def make_problem(program: Program, launch: Launch) -> Problem:
     """Moves to other inputs where the usual ones leave too few results that show a fault."""
+    if program.statements[0].pick:
+        return pick_problem(program, launch)
     problem = _problem(program, launch)
     if _clamped_share(program, problem) > 0.5:
         return _with_smaller_scales(program, problem)

@@ -11,12 +11,16 @@ from tuner.base.errors import InputError
 from tuner.ir.index import Index, flatten
 from tuner.ir.simplify import simplify_index
 from tuner.ir.value import (
+    CANDIDATE,
+    EARLIER,
+    FALSE,
     LAZY_OPS,
     Call,
     Const,
     FromIndex,
     Holds,
     Load,
+    Local,
     Take,
     Value,
     identity,
@@ -36,6 +40,10 @@ def evaluate(statement: Statement, arrays: Mapping[str, Array]) -> Array:
     body = statement.body
     if isinstance(body, Load) and statement.is_reshape_of(arrays[body.tensor].shape):
         return arrays[body.tensor].reshape(statement.shape)
+    if statement.pick:
+        rows = range(math.prod(statement.shape) // statement.pick.count)
+        picks = [picks_of_row(statement, arrays, row) for row in rows]
+        return np.array(picks, statement.dtype.value).reshape(statement.shape)
     result = np.empty(statement.shape, statement.dtype.value)
     reduced = tuple(range(len(statement.axes), len(statement.all_axes)))
     for box in _chunks(statement):
@@ -52,6 +60,30 @@ def evaluate(statement: Statement, arrays: Mapping[str, Array]) -> Array:
                 values = REDUCERS[statement.combine].reduce(terms, axis=reduced)
         result[tuple(slice(part.start, part.stop) for part in box[: result.ndim])] = values
     return result
+
+
+def picks_of_row(statement: Statement, arrays: Mapping[str, Array], row: int) -> Integers:
+    """By sorting all candidates, and striking out those that conflict with each pick."""
+
+    def of_each(value: Value, candidates: Integers) -> Array:
+        chunk.positions[CANDIDATE] = candidates
+        return np.broadcast_to(chunk.value(value).reshape(-1), candidates.shape)
+
+    pick = statement.pick
+    assert pick
+    _, key, eligible, conflict = pick.args
+    point = np.unravel_index(row * pick.count, statement.shape) if statement.axes else ()
+    chunk = _Chunk(statement, tuple(range(at, at + 1) for at in point), arrays)
+    with np.errstate(all="ignore"):
+        left = np.flatnonzero(of_each(eligible, np.arange(pick.extent)))
+        # NumPy sorts NaN last, and a stable sort from the end leaves equals in order when reversed.
+        way = slice(None, None, -1 if pick.descending else 1)
+        left = left[way][np.argsort(of_each(key, left)[way], kind="stable")][way]
+        for made in range(0 if conflict == FALSE else pick.count):
+            if len(later := left[made + 1 :]):
+                chunk.positions[EARLIER] = left[made]
+                left = np.concatenate([left[: made + 1], later[~of_each(conflict, later)]])
+    return np.concatenate([left, np.full(pick.count, -1)])[: pick.count]
 
 
 def _chunks(statement: Statement) -> Iterator[tuple[range, ...]]:
@@ -75,6 +107,7 @@ class _Chunk:
         self._box = {axis.name: part for axis, part in zip(statement.all_axes, box, strict=True)}
         grid = np.ix_(*(np.arange(part.start, part.stop) for part in box))
         self._point = dict(zip(self._box, grid, strict=True))
+        self.positions: dict[Value, Array] = {}
 
     def index(self, index: Index) -> Integers:
         return evaluate_index(index, self._point)
@@ -89,6 +122,8 @@ class _Chunk:
                 return np.asarray(self.index(index) >= 0)
             case FromIndex(index):
                 return np.asarray(self.index(index), dtype)
+            case Local():
+                return np.asarray(self.positions[value])
             case Load(name, subscripts):
                 return self._load(self._arrays[name], subscripts)
             case Take(name, subscripts, dimension, extent, (position,)):
@@ -99,9 +134,9 @@ class _Chunk:
                 return np.asarray(table.take(offsets, mode="clip"))
             case Call(op, args):
                 operands, outcomes = [self.value(args[0], reached)], reached_when(value)
-                for position, arg in enumerate(args[1:]):
+                for side, arg in enumerate(args[1:]):
                     is_guarded = op in LAZY_OPS and any(isinstance(n, Take) for n in walk(arg))
-                    own = reached & (operands[0] == outcomes[position]) if is_guarded else reached
+                    own = reached & (operands[0] == outcomes[side]) if is_guarded else reached
                     operands.append(self.value(arg, own))
                 result = numpy_function(op, value.dtype)(*operands)
                 return np.asarray(result).astype(dtype, copy=False)

@@ -30,9 +30,9 @@ def check_size(program: Program) -> None:
             )
     for statement in program.statements:
         terms = math.prod(axis.extent for axis in statement.reduce_axes)
-        if terms > MAX_ELEMENTS or statement.iterations > MAX_ITERATIONS:
+        if terms > MAX_ELEMENTS or statement.work > MAX_ITERATIONS:
             raise InputError(
-                f"{statement.label} takes {statement.iterations:,} iterations: the limit is "
+                f"{statement.label} takes {statement.work:,} iterations: the limit is "
                 f"{MAX_ITERATIONS:,} a statement and {MAX_ELEMENTS:,} an element"
             )
     check_memory(sum(map(byte_size, program.tensors())))

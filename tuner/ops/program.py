@@ -13,6 +13,7 @@ from functools import cached_property
 
 from tuner.base.dtypes import DType
 from tuner.ir.bounds import Facts
+from tuner.ir.guards import Bound, as_bound, guarded_term
 from tuner.ir.index import ZERO, Index, flatten, variable
 from tuner.ir.simplify import simplify_index
 from tuner.ir.value import (
@@ -21,13 +22,18 @@ from tuner.ir.value import (
     FromIndex,
     Load,
     Op,
+    Pick,
     Take,
     Value,
     children,
     loads,
     reads,
+    variables,
     walk,
 )
+
+_USUAL_BOUND = 3
+"""How many terms are counted along an axis that data bounds."""
 
 
 @dataclass(frozen=True)
@@ -95,6 +101,36 @@ class Statement:
     def takes(self) -> tuple[Take, ...]:
         return tuple(node for node in walk(self.body) if isinstance(node, Take))
 
+    @property
+    def pick(self) -> Pick | None:
+        """Its ranks run along the last axis, unless there is just one."""
+        return self.body if isinstance(self.body, Pick) else None
+
+    @cached_property
+    def bounded_axes(self) -> dict[str, Bound]:
+        """Where data says to which element a term goes, or how many terms an element has."""
+        reduced, found = {axis.name for axis in self.reduce_axes}, {}
+        for bound in filter(None, map(as_bound, guarded_term(self.combine, self.body)[0])):
+            if (name := bound.index.as_variable()) and bound.bounds(name):
+                is_scatter = bound.op == Op.EQ and bool(reduced & variables(bound.limit))
+                if bound.op == Op.LT if name in reduced else is_scatter:
+                    found[name] = bound
+        return found
+
+    @cached_property
+    def work(self) -> int:
+        """About how many terms or candidates it looks at."""
+        if self.pick:
+            return self.iterations // self.pick.count * self.pick.extent
+        most = {n: 1 if b.op == Op.EQ else _USUAL_BOUND for n, b in self.bounded_axes.items()}
+        terms = math.prod(min(a.extent, most.get(a.name, a.extent)) for a in self.all_axes)
+        return max(terms, math.prod(self.shape))
+
+    @property
+    def stands_alone(self) -> bool:
+        """Whether data steers its loops, so that it is a task of its own."""
+        return bool(self.pick or self.bounded_axes)
+
     @cached_property
     def stored_sources(self) -> frozenset[str]:
         """The tensors that must be computed before its task begins.
@@ -102,7 +138,7 @@ class Statement:
         Those are its tables, and one in which it seeks an extreme's position: if that were
         computed twice, no element might equal the extreme.
         """
-        names = {take.tensor for take in self.takes}
+        names = set(self.sources) if self.stands_alone else {take.tensor for take in self.takes}
         match self.combine, self.body:
             case Op.MIN | Op.MAX, Call(Op.SELECT, (condition, FromIndex(), Const())):
                 equalities = (n for n in walk(condition) if isinstance(n, Call) and n.op == Op.EQ)
@@ -192,6 +228,9 @@ class Program:
         for statement in reversed(self.statements):
             for take in statement.takes:
                 pass_on(take.args[0], take.extent)
+            for axis in statement.all_axes:
+                if bound := statement.bounded_axes.get(axis.name):
+                    pass_on(bound.limit, axis.extent if bound.op == Op.EQ else 2 * _USUAL_BOUND)
             if statement.name in limits:
                 pass_on(statement.body, limits.pop(statement.name))
         return limits

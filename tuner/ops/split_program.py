@@ -10,16 +10,19 @@ from tuner.ops.task_graph import Role, Slot, TaskCall, TaskGraph, tensor_infos
 
 
 def split_program(program: Program, op: str) -> TaskGraph:
-    turns: dict[str, int] = {}
+    turns, alone = dict[str, int](), set[int]()
     for statement in program.statements:
         earlier = (name for name in statement.sources if name in turns)
-        waits = (turns[name] + (name in statement.stored_sources) for name in earlier)
-        turns[statement.name] = max(waits, default=0)
+        turn = max((turns[n] + (n in statement.stored_sources) for n in earlier), default=0)
+        while turn in alone or (statement.stands_alone and turn in turns.values()):
+            turn += 1
+        turns[statement.name] = turn
+        alone.update([turn] * statement.stands_alone)
     slots = {tensor.name: Slot(Role.INPUT, n) for n, tensor in enumerate(program.inputs)}
     slots |= {name: Slot(Role.TEMPORARY, n) for n, name in enumerate(turns)}
     slots |= {name: Slot(Role.OUTPUT, n) for n, name in enumerate(program.outputs)}
     calls = []
-    for turn in range(max(turns.values()) + 1):
+    for turn in sorted(set(turns.values())):
         own = [statement for statement in program.statements if turns[statement.name] == turn]
         wanted = {n for s in program.statements if turns[s.name] > turn for n in s.sources}
         results = [s.name for s in own if s.name in wanted or s.name in program.outputs]

@@ -11,12 +11,28 @@ from typing import Any
 from tuner.base.dtypes import DType
 from tuner.base.errors import InputError
 from tuner.ir.index import Atom, Div, Index, Mod, linear, variable
-from tuner.ir.value import Call, Const, FromIndex, Holds, Load, Op, Take, Value, loads, walk
+from tuner.ir.value import (
+    CANDIDATE,
+    EARLIER,
+    Call,
+    Const,
+    FromIndex,
+    Holds,
+    Load,
+    Local,
+    Op,
+    Pick,
+    Take,
+    Value,
+    loads,
+    walk,
+)
 from tuner.ops.program import Axis, Input, Program, Statement
 
 TASK_FORMAT = 1
 
 Json = Any
+_POSITIONS = {"candidate": CANDIDATE, "earlier": EARLIER}
 _FREE_OPS = frozenset({Op.SELECT, Op.AND, Op.OR, Op.NOT, Op.CAST})
 
 
@@ -38,7 +54,7 @@ class Task:
     @cached_property
     def main(self) -> Statement:
         """The statement that does the most work."""
-        return max(self.program.statements, key=lambda s: (s.iterations, bool(s.combine)))
+        return max(self.program.statements, key=lambda s: (s.work, bool(s.combine)))
 
     @cached_property
     def family(self) -> str:
@@ -52,7 +68,7 @@ class Task:
     def flops(self) -> int:
         """Every arithmetic operator and function counts as one."""
         return sum(
-            s.iterations
+            s.work
             * sum(
                 [
                     bool(s.combine),
@@ -151,6 +167,11 @@ def _encode_value(value: Value) -> Json:
             return ["take", dtype, tensor, *place]
         case Holds(index) | FromIndex(index):
             return ["index", dtype, _encode_index(index)]
+        case Pick():
+            sizes = [value.count, value.extent, value.descending]
+            return ["pick", dtype, *sizes, *map(_encode_value, value.args)]
+        case Local():
+            return [next(kind for kind, position in _POSITIONS.items() if position == value), dtype]
         case Call(op, args):
             return [op.value, dtype, *map(_encode_value, args)]
     raise TypeError(f"{type(value).__name__} is not part of a tensor expression")
@@ -166,6 +187,11 @@ def _decode_value(data: Json) -> Value:
         case "take", [tensor, dimension, extent, position, *subscripts]:
             places = tuple(map(_decode_index, subscripts))
             return Take(tensor, places, dimension, extent, (_decode_value(position),), dtype)
+        case "pick", [count, extent, descending, *args]:
+            parts = tuple(map(_decode_value, args))
+            return Pick(int(count), int(extent), bool(descending), parts, dtype)
+        case _, [] if kind in _POSITIONS:
+            return _POSITIONS[kind]
         case "index", [index]:
             return (Holds if dtype == DType.BOOL else FromIndex)(_decode_index(index), dtype)
     return Call(Op(kind), tuple(map(_decode_value, rest)), dtype)

@@ -7,9 +7,12 @@ from tuner.base.cpus import Architecture
 from tuner.costmodel.outline import Outline
 from tuner.ops.program import Program
 from tuner.schedule.trace import Trace
-from tuner.search.algorithms import algorithms
+from tuner.schedule.tree import unscheduled
+from tuner.search.algorithms import DIRECT, algorithms
 from tuner.search.chooser import Chooser
 from tuner.search.groups import RowGroup, TileGroup, find_groups
+from tuner.search.guard_rule import GuardRule
+from tuner.search.pick_rule import PickRule
 from tuner.search.row_rule import RowRule
 from tuner.search.rule import Apply, Rule, decide_loops
 from tuner.search.tile_outline import TileOutliner
@@ -18,11 +21,18 @@ from tuner.search.tile_steps import apply_tile_plan
 
 
 def cpu_algorithms(program: Program, arch: Architecture, threads: int) -> dict[str, Trace]:
+    if any(statement.stands_alone for statement in program.statements):
+        return {DIRECT: Trace(unscheduled(program))}
     return algorithms(program, threads, arch)
 
 
 def cpu_rules(program: Program, arch: Architecture, threads: int) -> dict[str, Rule[Outline]]:
     """By the scopes of their decisions."""
+    match program.statements:
+        case [alone] if alone.pick:
+            return {alone.name: partial(decide_loops, PickRule(alone, arch, threads))}
+        case [alone] if alone.stands_alone:
+            return {alone.name: partial(decide_loops, GuardRule(alone, arch, threads))}
     return dict(_rule(program, group, arch, threads) for group in find_groups(program, threads))
 
 

@@ -35,7 +35,7 @@ def _channels(graph: Graph, statement: Statement, channels: dict[str, _Channels]
     if weight := weight_of(graph, statement):
         found = [d for name, d in dimensions.items() if name in variables(weight)]
         return found if len(found) == 1 else []
-    if statement.combine and len(statement.sources) > 1:
+    if statement.stands_alone or (statement.combine and len(statement.sources) > 1):
         return []
     for read in reads(statement.body):
         if theirs := channels.get(read.tensor):

@@ -16,13 +16,15 @@ def store_for_reader(graph: Graph) -> None:
             for read in reads(reader.body)
             if read.tensor == name
         }
-        if len(wanted) == 1 and (order := wanted.pop()) and not _is_regrouping(producer):
+        if len(wanted) == 1 and (order := wanted.pop()) and not _keeps_order(producer):
             orders[name] = order
     graph.rearrange(orders)
 
 
-def _is_regrouping(statement: Statement) -> bool:
-    """A copy that splits or merges axes, which in its present order may be free."""
+def _keeps_order(statement: Statement) -> bool:
+    """One whose loops data steers, or a copy that splits or merges axes and so may be free."""
+    if statement.stands_alone:
+        return True
     if statement.combine or not isinstance(statement.body, Load):
         return False
     return not all(index.as_variable() for index in statement.body.subscripts)

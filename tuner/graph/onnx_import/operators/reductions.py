@@ -6,10 +6,11 @@ from functools import partial
 from tuner.base.dtypes import DType
 from tuner.graph.graph import Graph
 from tuner.graph.moments import mean_along, reduce_along
-from tuner.graph.onnx_import.handler import Handler, distinct_axes, require, scalar
+from tuner.graph.onnx_import.handler import Handler, distinct_axes, scalar
 from tuner.graph.onnx_import.operators.movement import reshaped
-from tuner.graph.terms import Point, Tensor, Term, apply, nonnegative, where, with_item
-from tuner.ir.value import FromIndex, Op
+from tuner.graph.positions import position_of_extreme, running_sum, shifted
+from tuner.graph.terms import Tensor, Term, apply
+from tuner.ir.value import Op
 from tuner.ops.functions import Array
 
 _Reduce = Callable[[Graph, Tensor, list[int]], Tensor]
@@ -64,33 +65,22 @@ def _position_of(extreme: Op) -> Callable[..., Tensor]:
     def define(
         graph: Graph, x: Tensor, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0
     ) -> Tensor:
-        def position(at: Point) -> Term:
-            is_it = apply(Op.EQ, x[at], best.spread(at)) | apply(Op.NE, x[at], x[at])
-            neither = 0 if select_last_index else x.shape[along]
-            return where(is_it, Term(FromIndex(at[along], DType.INT64)), neither)
-
         along = x.axis(axis)
-        require(x.shape[along] > 0, "its axis is empty")
-        best = _of_terms(extreme)(graph, x, [along])
-        found = reduce_along(
-            graph, Op.MAX if select_last_index else Op.MIN, x.shape, [along], position
-        )
+        found = position_of_extreme(graph, x, along, extreme, bool(select_last_index))
+        found = graph.map(lambda position: position.to(DType.INT64), found)
         return found if keepdims else reshaped(graph, found, x.shape[:along] + x.shape[along + 1 :])
 
     return define
 
 
-def running_sum(
+def cumulative_sum(
     graph: Graph, x: Tensor, axis: Array, *, exclusive: int = 0, reverse: int = 0
 ) -> Tensor:
-    """Each element sums for itself, so the work is quadratic in the axis's length."""
-
-    def term(at: Point, inner: Point) -> Term:
-        behind = (at[along] - inner[0]) * (-1 if reverse else 1) - bool(exclusive)
-        return where(nonnegative(behind), x[with_item(at, along, inner[0])], 0)
-
     along = x.axis(int(scalar(axis)))
-    return graph.reduce(Op.ADD, x.shape, [x.shape[along]], term)
+    sums = running_sum(graph, x, along, bool(reverse))
+    if not exclusive:
+        return sums
+    return graph.define(x.shape, lambda at: shifted(sums, at, along, -1 if reverse else 1))
 
 
 _REDUCTIONS: dict[str, _Reduce] = {
@@ -108,5 +98,5 @@ HANDLERS = (
     *(Handler(name, _reduction(reduce)) for name, reduce in _REDUCTIONS.items()),
     Handler("ArgMax", _position_of(Op.MAX)),
     Handler("ArgMin", _position_of(Op.MIN)),
-    Handler("CumSum", running_sum),
+    Handler("CumSum", cumulative_sum),
 )

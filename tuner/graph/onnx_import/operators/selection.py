@@ -1,0 +1,153 @@
+"""Operators that choose among candidates: the best k, the best one, and boxes that stand apart."""
+
+import math
+
+import numpy as np
+
+from tuner.base.dtypes import DType
+from tuner.graph.graph import Graph
+from tuner.graph.onnx_import.handler import Handler, one_of, require, scalar
+from tuner.graph.onnx_import.operators.movement import reshaped
+from tuner.graph.picks import pick
+from tuner.graph.positions import compacted, counted, position_of_extreme
+from tuner.graph.terms import Point, Tensor, Term, apply, chosen, nonnegative, where
+from tuner.ir.index import ZERO
+from tuner.ir.value import Op
+from tuner.ops.functions import Array
+
+_AREA = 4
+"""Where a box's area stands, after the low ends and the high ends of its two sides."""
+
+
+def top_k(
+    graph: Graph, x: Tensor, k: Array, *, axis: int = -1, largest: int = 1, sorted: int = 1
+) -> tuple[Tensor, Tensor]:
+    """Always sorted, which is one of the orders that `sorted=0` allows."""
+    return best_along(graph, x, int(scalar(k)), axis, bool(largest))
+
+
+def best_along(
+    graph: Graph, x: Tensor, count: int, axis: int, largest: bool
+) -> tuple[Tensor, Tensor]:
+    def element(row: Point, position: Term) -> Term:
+        return x.take((*row[:axis], ZERO, *row[axis:]), axis, position)
+
+    def position(at: Point) -> Term:
+        return picks[(*at[:axis], *at[axis + 1 :], at[axis])]
+
+    axis = x.axis(axis)
+    require(
+        0 <= count <= x.shape[axis], f"k={count} is out of range for an axis of {x.shape[axis]}"
+    )
+    require(x.dtype != DType.BOOL, "it does not take bool")
+    rows = (*x.shape[:axis], *x.shape[axis + 1 :])
+    picks = pick(graph, rows, count, x.shape[axis], element, descending=largest)
+    shape = (*rows[:axis], count, *rows[axis:])
+    indices = graph.define(shape, lambda at: position(at).to(DType.INT64))
+    return graph.define(shape, lambda at: x.take(at, axis, indices[at])), indices
+
+
+def hardmax(graph: Graph, x: Tensor, *, axis: int = -1) -> Tensor:
+    def element(at: Point) -> Term:
+        return apply(Op.EQ, counted(at[axis]), best.spread(at)).to(x.dtype)
+
+    axis = x.axis(axis)
+    best = position_of_extreme(graph, x, axis, Op.MAX)
+    return graph.define(x.shape, element)
+
+
+def hardmax_of_rows(graph: Graph, x: Tensor, *, axis: int = 1) -> Tensor:
+    rows = reshaped(graph, x, (*x.shape[: x.axis(axis)], math.prod(x.shape[x.axis(axis) :])))
+    return reshaped(graph, hardmax(graph, rows), x.shape)
+
+
+def surviving_boxes(
+    graph: Graph,
+    boxes: Tensor,
+    scores: Tensor,
+    count: int,
+    iou_threshold: float,
+    score_threshold: float | None,
+    is_centred: bool,
+) -> Tensor:
+    """For each image and class, the boxes that are kept, best first and then -1s."""
+
+    def score(row: Point, box: Term) -> Term:
+        return scores.take((*row, ZERO), 2, box)
+
+    def is_high(row: Point, box: Term) -> Term:
+        return nonnegative() if score_threshold is None else score(row, box) > score_threshold
+
+    def overlap(row: Point, one: Term, other: Term) -> Term:
+        def both(field: int) -> list[Term]:
+            return [fields.take((row[0], ZERO + field, ZERO), 2, box) for box in (one, other)]
+
+        def shared(side: int) -> Term:
+            (a, b), (c, d) = both(side), both(side + 2)
+            return where(c < d, c, d) - where(a > b, a, b)
+
+        common, (ours, theirs) = shared(0) * shared(1), both(_AREA)
+        touches = (shared(0) > 0) & (shared(1) > 0)
+        return touches & (common / (ours + theirs - common) > iou_threshold)
+
+    fits = scores.rank == 3 and boxes.shape == (scores.shape[0], scores.shape[2], 4)
+    require(fits, f"boxes of shape {list(boxes.shape)} do not fit scores of {list(scores.shape)}")
+    fields, (*rows, extent) = _box_fields(graph, boxes, is_centred), scores.shape
+    return pick(graph, rows, count, extent, score, eligible=is_high, conflict=overlap)
+
+
+def _box_fields(graph: Graph, boxes: Tensor, is_centred: bool) -> Tensor:
+    def element(at: Point) -> Term:
+        a, b, c, d = (boxes[at[0], at[2], ZERO + n] for n in range(4))
+        if is_centred:
+            ends = [a - c * 0.5, b - d * 0.5, a + c * 0.5, b + d * 0.5]
+        else:
+            ends = [apply(op, *side) for op in (Op.MIN, Op.MAX) for side in ((a, c), (b, d))]
+        return chosen(at[1], [*ends, (ends[2] - ends[0]) * (ends[3] - ends[1])])
+
+    return graph.define((boxes.shape[0], _AREA + 1, boxes.shape[1]), element)
+
+
+def non_max_suppression(
+    graph: Graph,
+    boxes: Tensor,
+    scores: Tensor,
+    most: Array | None = None,
+    iou_threshold: Array | None = None,
+    score_threshold: Array | None = None,
+    *,
+    center_point_box: int = 0,
+) -> Tensor:
+    """Has a row for each box that might be kept. Those that are left over are all -1."""
+
+    def element(at: Point) -> Term:
+        place = places[at[0]]
+        box = flat.take((ZERO,), 0, apply(Op.MAX, place, 0))
+        fields = [place / (count * classes), apply(Op.MOD, place / count, classes), box]
+        return where(place < 0, -1, chosen(at[1], fields)).to(DType.INT64)
+
+    one_of("center_point_box", center_point_box, 0, 1)
+    require(scores.rank == 3, "its scores must have three axes")
+    classes, count = scores.shape[1], 0 if most is None else int(scalar(most))
+    if (count := min(count, scores.shape[2])) <= 0:
+        return graph.constant(np.empty((0, 3), np.int64))
+    thresholds = (
+        0.0 if iou_threshold is None else scalar(iou_threshold),
+        None if score_threshold is None else scalar(score_threshold),
+    )
+    require(0 <= thresholds[0] <= 1, "iou_threshold must be from 0 to 1")
+    kept = surviving_boxes(graph, boxes, scores, count, *thresholds, bool(center_point_box))
+    flat = reshaped(graph, kept, [math.prod(kept.shape)])
+    filled = graph.define(flat.shape, lambda at: where(flat[at] < 0, -1, counted(at[0])))
+    places, total = compacted(graph, filled)
+    result = graph.define((*flat.shape, 3), element)
+    graph.counts[result.name] = graph.map(lambda n: n.to(DType.INT64), total)
+    return result
+
+
+HANDLERS = (
+    Handler("TopK", top_k),
+    Handler("Hardmax", hardmax_of_rows),
+    Handler("Hardmax", hardmax, since=13),
+    Handler("NonMaxSuppression", non_max_suppression),
+)

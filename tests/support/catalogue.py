@@ -35,6 +35,8 @@ class Case:
     """Arrays, or functions of the random ones. Others are in (-1, 1), or small whole numbers."""
     tolerance: float = 2e-5
     """Of the largest finite result, or of 1. Integers must be equal."""
+    rounded: bool = False
+    """The oracle's floats stand for the nearest integers, or near a tie for either."""
 
 
 def check_operators(*cases, seeds=SEEDS):
@@ -48,7 +50,7 @@ def check_operators(*cases, seeds=SEEDS):
             fixed = operator.constant if seed is None or seed % 2 else ()
             runs.append((*operator.with_values({name: given[name] for name in fixed}), given))
         for case, results, wanted in zip(cases, run_graphs(runs, seed), expected, strict=True):
-            _compare(results, wanted, case.tolerance, f"{json.dumps(case.spec)}, seed {seed}")
+            _compare(results, wanted, case, f"{json.dumps(case.spec)}, seed {seed}")
 
 
 def with_nan(array):
@@ -124,7 +126,7 @@ def _inputs(case, infos):
     return arrays
 
 
-def _compare(results, expected, tolerance, message):
+def _compare(results, expected, case, message):
     expected = expected if isinstance(expected, dict) else {"out": expected}
     assert results.keys() == expected.keys(), message
     for name, result in results.items():
@@ -133,6 +135,8 @@ def _compare(results, expected, tolerance, message):
         if "float" in result.dtype.name:
             result, wanted = result.astype(float), wanted.astype(float)
             scale = np.abs(wanted[np.isfinite(wanted)]).max(initial=1)
-            np.testing.assert_allclose(result, wanted, 0, tolerance * scale, err_msg=where)
+            np.testing.assert_allclose(result, wanted, 0, case.tolerance * scale, err_msg=where)
+        elif case.rounded:
+            np.testing.assert_allclose(result, wanted.astype(float), 0, 0.51, err_msg=where)
         else:
             np.testing.assert_array_equal(result, wanted, err_msg=where)

@@ -1,16 +1,19 @@
-"""Resize, an axis at a time: each result is a weighted sum of a few taps, all worked out now."""
+"""Resize: each result is a weighted sum of a few taps, all worked out now."""
 
 import math
-from collections.abc import Callable, Sequence
-from functools import reduce
+from collections.abc import Callable, Mapping, Sequence
+from itertools import zip_longest
+from typing import NamedTuple
 
 import numpy as np
 
+from tuner.base.errors import InputError
 from tuner.graph.graph import Graph
 from tuner.graph.onnx_import.handler import Handler, distinct_axes, integers, one_of, require
-from tuner.graph.onnx_import.operators.indexing import gather
+from tuner.graph.onnx_import.operators.warps import crop_and_resize
+from tuner.graph.sampling import Pixels, Tap, as_pixel, real_type
 from tuner.graph.terms import Point, Tensor, Term, with_item
-from tuner.ir.index import constant
+from tuner.ir.index import Index
 from tuner.ops.functions import Array
 from tuner.ops.limits import check_memory
 
@@ -28,9 +31,22 @@ _COORDINATES = (
     "pytorch_half_pixel",
     "align_corners",
     "asymmetric",
+    "tf_crop_and_resize",
 )
 _BYTES_PER_RESULT = 256
 """What the tables of one axis take while they are being worked out."""
+_DIRECT_GROWTH = 1.5
+
+
+class _Side(NamedTuple):
+    """By tap, and then by result."""
+
+    positions: Array
+    weights: Array | None
+
+    @property
+    def size(self) -> int:
+        return int(self.positions.shape[1])
 
 
 def resize_by_scales(graph: Graph, x: Tensor, scales: Array, *, mode: str = "nearest") -> Tensor:
@@ -66,7 +82,6 @@ def resize(
     keep_aspect_ratio_policy: str = "stretch",
     extrapolation_value: float = 0.0,
 ) -> Tensor:
-    """`roi` and `extrapolation_value` concern only tf_crop_and_resize, which is refused."""
     one_of("mode", mode, "nearest", "linear", "cubic")
     one_of("coordinate_transformation_mode", coordinate_transformation_mode, *_COORDINATES)
     one_of("nearest_mode", nearest_mode, *_ROUNDINGS)
@@ -75,25 +90,76 @@ def resize(
     require(mode == "nearest" or x.dtype.is_float, f"it does not interpolate {x.dtype}")
     chosen = distinct_axes(range(x.rank) if axes is None else axes, x.rank)
     targets = dict(zip(chosen, _targets(x, chosen, scales, sizes), strict=True))
+    if coordinate_transformation_mode == "tf_crop_and_resize":
+        require(mode == "linear" and sizes is not None, "it crops only linearly, and to sizes")
+        return _cropped(graph, x, roi, targets, extrapolation_value)
     require(
         any(size != x.shape[axis] for axis, (size, _) in targets.items())
         or all(scale == 1 for _, scale in targets.values()),
         "runtimes disagree on scales that change no size",
     )
-    for axis, (size, scale) in targets.items():
+    options = coordinate_transformation_mode, nearest_mode, cubic_coeff_a, bool(exclude_outside)
+    return resample(graph, x, targets, mode, *options)
+
+
+def resample(
+    graph: Graph,
+    x: Tensor,
+    targets: Mapping[int, tuple[int, float]],
+    mode: str,
+    coordinates: str,
+    rounding: str,
+    cubic_a: float = -0.75,
+    exclude_outside: bool = False,
+) -> Tensor:
+    """`targets` gives axes their new sizes and their scales. Integers take the nearest."""
+    sides, dtype = {}, x.dtype
+    for axis, (size, scale) in sorted(targets.items()):
         if scale == 1:
             continue
         check_memory(size * _BYTES_PER_RESULT)
-        at = _coordinates(coordinate_transformation_mode, x.shape[axis], size, scale)
+        old = x.shape[axis]
+        at = _coordinates(coordinates, old, size, scale).astype(float)
         if mode == "nearest":
-            x = _nearest(graph, x, axis, _ROUNDINGS[nearest_mode](at.astype(float)))
-        else:
-            taps, weights = _taps(at.astype(float), mode, cubic_coeff_a)
-            if exclude_outside:
-                weights *= (taps >= 0) & (taps < x.shape[axis])
-                weights /= weights.sum(axis=1, keepdims=True)
-            x = _weighted(graph, x, axis, taps, weights)
-    return x
+            sides[axis] = _Side(np.clip(_ROUNDINGS[rounding](at), 0, old - 1)[None], None)
+            continue
+        taps, weights = _taps(at, mode, cubic_a, old)
+        if exclude_outside:
+            weights *= (taps >= 0) & (taps < old)
+            weights /= weights.sum(axis=0)
+        sides[axis] = _Side(np.clip(taps, 0, old - 1), weights)
+    if mode == "nearest":
+        for axis in [axis for axis in sides if _repeats(sides[axis], x.shape[axis])]:
+            x = _repeated(graph, x, axis, sides.pop(axis).size)
+    first = min(sides, default=0)
+    # In two passes where the second's rows, which it reads whole, are the more numerous.
+    is_direct = list(sides) == [first, first + 1] and mode != "cubic"
+    if is_direct and (mode == "nearest" or sides[first].size < _DIRECT_GROWTH * x.shape[first]):
+        x = _weighed(graph, x, first, list(sides.values()))
+    else:
+        for axis in reversed(sides):
+            x = _weighed(graph, x, axis, [sides[axis]])
+    return graph.map(lambda value: as_pixel(value, dtype), x)
+
+
+def _cropped(
+    graph: Graph,
+    x: Tensor,
+    roi: Array | None,
+    targets: Mapping[int, tuple[int, float]],
+    fill: float,
+) -> Tensor:
+    if roi is None or roi.shape != (2 * len(targets),) or x.rank != 4:
+        raise InputError("it crops only images with four axes, and needs a roi for that")
+    ends = dict.fromkeys(range(4), (0.0, 1.0)) | dict(
+        zip(targets, map(tuple, roi.reshape(2, -1).T.tolist()), strict=True)
+    )
+    shape = tuple(targets[axis][0] if axis in targets else x.shape[axis] for axis in range(4))
+    is_planar = shape[:2] == x.shape[:2] and ends[0] == ends[1] == (0, 1)
+    require(is_planar, "it crops only the last two axes")
+    box = np.array([ends[2], ends[3]], real_type(x.dtype).value).T.reshape(1, 4)
+    boxes, images = map(graph.constant, (box.repeat(shape[0], 0), np.arange(shape[0])))
+    return crop_and_resize(graph, x, boxes, images, shape[2:], "linear", fill, False)
 
 
 def _targets(
@@ -132,32 +198,47 @@ def _coordinates(mode: str, old: int, new: int, scale: float) -> Array:
     return np.asarray(offset + (steps + 0.5) / scale - 0.5)
 
 
-def _taps(at: Array, mode: str, a: float) -> tuple[Array, Array]:
-    taps = np.floor(at)[:, None] + (np.arange(2) if mode == "linear" else np.arange(-1, 3))
-    d = np.abs(taps - at[:, None])
+def _taps(at: Array, mode: str, a: float, size: int) -> tuple[Array, Array]:
     if mode == "linear":
-        return taps, 1 - d
+        at = np.clip(at, 0, size - 1)
+        taps = np.minimum(np.floor(at), max(size - 2, 0)) + np.arange(min(size, 2))[:, None]
+        return taps, 1 - np.abs(taps - at)
+    taps = np.floor(at) + np.arange(-1, 3)[:, None]
+    d = np.abs(taps - at)
     return taps, np.where(d <= 1, ((a + 2) * d - (a + 3)) * d * d + 1, a * (d - 1) * (d - 2) ** 2)
 
 
-def _nearest(graph: Graph, x: Tensor, axis: int, rounded: Array) -> Tensor:
-    positions = np.clip(rounded, 0, x.shape[axis] - 1).astype(np.int64)
-    repeats = len(positions) // x.shape[axis]
-    if repeats and np.array_equal(positions, np.arange(len(positions)) // repeats):
-        shape = with_item(x.shape, axis, len(positions))
-        return graph.define(shape, lambda at: x[with_item(at, axis, at[axis] // repeats)])
-    return gather(graph, x, graph.constant(positions), axis=axis)
+def _repeats(side: _Side, old: int) -> bool:
+    times = side.size // old
+    return bool(times) and np.array_equal(side.positions[0], np.arange(side.size) // times)
 
 
-def _weighted(graph: Graph, x: Tensor, axis: int, taps: Array, weights: Array) -> Tensor:
+def _repeated(graph: Graph, x: Tensor, axis: int, size: int) -> Tensor:
+    times, shape = size // x.shape[axis], with_item(x.shape, axis, size)
+    return graph.define(shape, lambda at: x[with_item(at, axis, at[axis] // times)])
+
+
+def _weighed(graph: Graph, x: Tensor, first: int, sides: Sequence[_Side]) -> Tensor:
+    """Along neighbouring axes."""
+
+    def stored(side: _Side) -> Callable[[Index], list[Tap]]:
+        def taps(at: Index) -> list[Tap]:
+            places = [table[at] for table in positions]
+            if len(weights) == 2:
+                places = [places[0], places[0] + 1]
+            return [Tap(*pair) for pair in zip_longest(places, (own[at] for own in weights))]
+
+        positions = [graph.constant(row.astype(np.int32)) for row in side.positions]
+        rows = () if side.weights is None else side.weights.astype(real_type(x.dtype).value)
+        weights = [graph.constant(row) for row in rows]
+        return taps
+
     def element(at: Point) -> Term:
-        entries = [(at[axis], constant(tap)) for tap in range(taps.shape[1])]
-        terms = (x.take(at, axis, positions[entry]) * shares[entry] for entry in entries)
-        return reduce(Term.__add__, terms)
+        return pixels.weighed(at, [own(at[first + n]) for n, own in enumerate(tables)])
 
-    positions = graph.constant(np.clip(taps, 0, x.shape[axis] - 1).astype(np.int64))
-    shares = graph.constant(weights.astype(x.dtype.value))
-    return graph.define(with_item(x.shape, axis, len(taps)), element)
+    pixels, tables = Pixels.of(graph, x, first, len(sides)), list(map(stored, sides))
+    sizes = (side.size for side in sides)
+    return graph.define((*x.shape[:first], *sizes, *x.shape[first + len(sides) :]), element)
 
 
 HANDLERS = (

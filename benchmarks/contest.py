@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Mapping
 from multiprocessing.connection import Connection
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from peers import CONSTANTS, Arrays, Call, Spec
@@ -46,24 +47,38 @@ def _median_ms(call: Call, seconds: float) -> float:
     return statistics.median(samples) * 1e3
 
 
+def _as_floats(result: Any) -> np.ndarray:
+    """NumPy cannot take PyTorch's bfloat16 as it is."""
+    return np.asarray(result.double() if hasattr(result, "double") else result).astype(float)
+
+
 def _compete(
     pipe: Connection, contestant: Contestant, spec: Spec, arrays: Arrays, threads: int
 ) -> None:
     call = contestant(spec, arrays, threads)
     result = call() if call else None
-    pipe.send((bool(call), None if result is None else np.asarray(result)))
+    pipe.send((bool(call), None if result is None else _as_floats(result)))
     while call and pipe.recv():
         _median_ms(call, _WARM_UP_S)
         pipe.send(_median_ms(call, _TURN_S))
 
 
 def run_contest(
-    contestants: Mapping[str, Contestant], spec: Spec, threads: int, rounds: int
+    contestants: Mapping[str, Contestant],
+    spec: Spec,
+    threads: int,
+    rounds: int,
+    arrays: Arrays | None = None,
+    tolerance: float = 1e-4,
 ) -> Samples:
-    """Each contestant's milliseconds a call, round by round. Their results must agree."""
+    """Each contestant's milliseconds a call, round by round.
+
+    Their results must agree, to a share `tolerance` of the largest.
+    """
     rng = np.random.default_rng(0)
-    tensors = tuner.compile(spec).inputs.values()
-    arrays = {t.name: rng.uniform(-1, 1, t.shape).astype(t.dtype) for t in tensors}
+    if arrays is None:
+        tensors = tuner.compile(spec).inputs.values()
+        arrays = {t.name: rng.uniform(-1, 1, t.shape).astype(t.dtype) for t in tensors}
     os.environ |= dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS"), str(threads))
     context, processes, pipes, results = multiprocessing.get_context("spawn"), {}, {}, {}
     try:
@@ -84,7 +99,7 @@ def run_contest(
         expected = next(iter(results.values()))
         for name, result in results.items():
             np.testing.assert_allclose(
-                result, expected, atol=1e-4 * np.abs(expected).max(), err_msg=name
+                result, expected, atol=tolerance * np.abs(expected).max(), err_msg=name
             )
         samples: Samples = {name: [] for name in pipes}
         for _ in range(rounds):

@@ -20,8 +20,18 @@ def peer_op(spec: Spec) -> str:
     return {"expr": "matmul", "conv2d": "conv", "conv3d": "conv"}.get(spec["op"], spec["op"])
 
 
-def onnx_runtime(spec: Spec, arrays: Arrays, threads: int) -> Call:
+def onnx_session(model: Any, threads: int) -> Any:
     import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
+    return onnxruntime.InferenceSession(
+        model.SerializeToString(), options, ["CPUExecutionProvider"]
+    )
+
+
+def onnx_runtime(spec: Spec, arrays: Arrays, threads: int) -> Call:
     from onnx import TensorProto, helper, numpy_helper
 
     names, rank = list(arrays), arrays["x"].ndim - 2
@@ -55,12 +65,7 @@ def onnx_runtime(spec: Spec, arrays: Arrays, threads: int) -> Call:
         [numpy_helper.from_array(a, name) for name, a in arrays.items() if name in CONSTANTS],
     )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=9)
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
-    session = onnxruntime.InferenceSession(
-        model.SerializeToString(), options, ["CPUExecutionProvider"]
-    )
+    session = onnx_session(model, threads)
     return lambda: session.run(["out"], feeds)[0]
 
 

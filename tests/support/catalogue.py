@@ -59,13 +59,15 @@ def with_nan(array):
     return array
 
 
-def run_graphs(runs, seed=None):
+def run_graphs(runs, seed=None, scheduled=True):
     """Each run is a graph, its constants' values and its inputs by name. Returns their outputs."""
     graph, arch = merged([run[0] for run in runs]), ARCH
     kernels = {}
     for key, call in graph.distinct.items():
         program = call.task.program
-        if seed is None:
+        if not scheduled:
+            steps = ()
+        elif seed is None:
             space = Space(program, arch, _THREADS)
             steps = space.trace(space.default).steps
         else:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from tuner.base.abi import TensorInfo
+from tuner.graph.chains import join_chains
 from tuner.graph.fusion import find_groups, stored_results
 from tuner.graph.graph import Graph
 from tuner.graph.passes.pipeline import optimize
@@ -27,7 +28,7 @@ def extract_tasks(graph: Graph, winograd: bool) -> tuple[TaskGraph, list[Array]]
     tasks: dict[str, Task] = {}
     labels: Counter[str] = Counter()
     calls = []
-    for group in find_groups(graph):
+    for group in join_chains(graph, find_groups(graph), stored):
         program, sources = group_program(graph, group, stored)
         program = program if winograd else without_winograd(program)
         main = max(group, key=lambda s: (s.iterations, bool(s.combine)))

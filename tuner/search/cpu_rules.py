@@ -9,6 +9,7 @@ from tuner.ops.program import Program
 from tuner.schedule.trace import Trace
 from tuner.schedule.tree import unscheduled
 from tuner.search.algorithms import DIRECT, algorithms
+from tuner.search.chain_rule import chain_rules
 from tuner.search.chooser import Chooser
 from tuner.search.groups import RowGroup, TileGroup, find_groups
 from tuner.search.guard_rule import GuardRule
@@ -33,7 +34,8 @@ def cpu_rules(program: Program, arch: Architecture, threads: int) -> dict[str, R
             return {alone.name: partial(decide_loops, PickRule(alone, arch, threads))}
         case [alone] if alone.stands_alone:
             return {alone.name: partial(decide_loops, GuardRule(alone, arch, threads))}
-    return dict(_rule(program, group, arch, threads) for group in find_groups(program, threads))
+    chained, rest = chain_rules(program, find_groups(program, threads), arch, threads)
+    return chained | dict(_rule(program, group, arch, threads) for group in rest)
 
 
 def _rule(

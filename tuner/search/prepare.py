@@ -69,8 +69,10 @@ def _is_worth_inlining(program: Program, statement: Statement) -> bool:
     if copies > 1 and copies * len(list(walk(statement.body))) > _MAX_REPEATED_NODES:
         return False
     evaluations = sum(c.iterations * len(set(c.reads(statement.name))) for c in consumers)
+    if any(c.combine for c in consumers) and _is_epilogue_of_tile(program, statement):
+        return False
     if evaluations <= statement.iterations:
-        return not any(_is_epilogue_of_tile(program, statement) and c.combine for c in consumers)
+        return True
     is_cheap = operation_slots(statement.body) <= _CHEAP_SLOTS
     return is_cheap and not any(wants_register_tile(program, c) for c in consumers)
 

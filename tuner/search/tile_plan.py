@@ -19,7 +19,7 @@ from tuner.ir.index import ceil_div
 from tuner.ir.value import DOTS, Call
 from tuner.ops.program import Axis, Program, Statement
 from tuner.search.access import Access, accesses
-from tuner.search.blocks import count_pieces, cuts
+from tuner.search.blocks import count_pieces, cut, cuts
 from tuner.search.chooser import Chooser
 from tuner.search.groups import TileGroup
 from tuner.search.streaming import fitting_lanes, is_worth_threads
@@ -96,11 +96,28 @@ class TilePlan:
     dynamic: bool
 
 
+@dataclass(frozen=True)
+class Frame:
+    """What a chain of layers fixes for each of them."""
+
+    blocks: Mapping[str, int]
+    """Along other axes a block is whole."""
+    local: frozenset[str]
+    """Tensors that exist only for one block."""
+    is_host: bool
+    """Whether the threads share out this layer's blocks, with the others inside."""
+
+
 class TilePlanner:
     def __init__(
-        self, program: Program, group: TileGroup, arch: Architecture, threads: int
+        self,
+        program: Program,
+        group: TileGroup,
+        arch: Architecture,
+        threads: int,
+        frame: Frame | None = None,
     ) -> None:
-        self.arch, self.group = arch, group
+        self.arch, self.group, self.frame = arch, group, frame
         self.reduction = reduction = group.reduction
         self.threads = threads if is_worth_threads(reduction.iterations // 8, threads) else 1
         self.accesses = accesses(program, reduction)
@@ -115,6 +132,7 @@ class TilePlanner:
             return stride in (None, 1) or access.own_dimension(axis.name) is not None
 
         *leading, last = self.spatial
+        leading = [axis for axis in leading if self._room(axis) == axis.extent]
         long_enough = min(self._lanes // 2, last.extent + 1)
         packable = (a for a in leading if all(can_pack(access, a) for access in self.accesses))
         contiguous = (
@@ -137,11 +155,14 @@ class TilePlanner:
         several_tiles, several_blocks = [], []
         for name, axes in (("column_blocks", [column]), ("row_blocks", others)):
             extents, granules = tuple(a.extent for a in axes), tuple(sizes[a.name] for a in axes)
-            options = cuts(extents, granules, self.threads)
-            pieces = chooser.pick(name, list(options))
-            blocks |= {a.name: size for a, size in zip(axes, options[pieces], strict=True)}
-            several_tiles.append(options[pieces] != granules)
-            several_blocks.append(pieces > 1)
+            if self.frame:
+                chosen = cut(tuple(map(self._room, axes)), granules, 1)
+            else:
+                options = cuts(extents, granules, self.threads)
+                chosen = options[chooser.pick(name, list(options))]
+            blocks |= {a.name: size for a, size in zip(axes, chosen, strict=True)}
+            several_tiles.append(any(map(int.__gt__, chosen, granules)))
+            several_blocks.append(count_pieces(extents, chosen) > 1)
         outside = all(several_blocks) and chooser.pick("outer", ("rows", "columns")) == "columns"
         inside = several_tiles[0]
         if all(several_tiles):
@@ -155,7 +176,7 @@ class TilePlanner:
         versions = max((border_versions(a, packing, tile) for a, (packing, _) in pairs), default=1)
         extents = tuple(axis.extent for axis in self.spatial)
         pieces = count_pieces(extents, tuple(blocks[axis.name] for axis in self.spatial))
-        can_balance = pieces > self.threads > 1
+        can_balance = pieces > self.threads and self.shares_blocks
         return TilePlan(
             tile,
             tuple(others),
@@ -170,12 +191,20 @@ class TilePlanner:
             can_balance and chooser.pick("threads", ("static", "dynamic")) == "dynamic",
         )
 
+    @property
+    def shares_blocks(self) -> bool:
+        return self.threads > 1 and (not self.frame or self.frame.is_host)
+
+    def _room(self, axis: Axis) -> int:
+        """The most that a block can hold along it."""
+        return self.frame.blocks.get(axis.name, axis.extent) if self.frame else axis.extent
+
     def _tile(self, chooser: Chooser) -> Tile:
         vector = self._vector_axes[chooser.pick("vector_axis", list(self._vector_axes))]
         widest = fitting_lanes(vector, self._lanes)
         lanes = chooser.pick("lanes", [widest, widest // 2] if widest >= 16 else [widest])
         column = vector if vector in self.spatial else self.spatial[-1]
-        candidates = [axis for axis in reversed(self.spatial) if axis != column]
+        candidates = [a for a in reversed(self.spatial) if a != column and self._room(a) > 1]
         reusing = [
             axis
             for axis in candidates
@@ -199,7 +228,11 @@ class TilePlanner:
         if row:
             most = max((registers - width) // width, 1)
             fewest = min(ceil_div(_FEWEST_ACCUMULATORS, width), most, row.extent)
-            sizes[row.name] = chooser.pick("rows", _balanced(row.extent, fewest, most))
+            heights = _balanced(row.extent, fewest, most)
+            if self._room(row) < row.extent:
+                dividing = [n for n in range(most, 0, -1) if self._room(row) % n == 0]
+                heights = [n for n in dividing if n >= fewest] or dividing[:1]
+            sizes[row.name] = chooser.pick("rows", heights)
         extents = {axis.name: axis.extent for axis in self.spatial}
         return Tile(vector, lanes, vectors, column, row, sizes, extents)
 
@@ -214,7 +247,8 @@ class TilePlanner:
         packing = Packing(chooser.pick(f"pack{number}", [option.value for option in options]))
         if packing == Packing.NONE or access.constant:
             return packing, When.ONCE
-        moments = [When.BLOCK, When.ONCE]
+        is_local = self.frame and access.operand.load.tensor in self.frame.local
+        moments = [When.BLOCK] if is_local else [When.BLOCK, When.ONCE]
         fastest = tile.column if columns_inside else tile.row
         if is_grid and fastest and fastest.name not in access.strides:
             moments.append(When.TILE)

@@ -67,7 +67,7 @@ def _arrange_loops(
     )
     _unroll_reduction(trace, registers, plan)
 
-    if planner.threads > 1:
+    if planner.shares_blocks:
         trace.apply(parallel, root, block_loops, plan.dynamic)
     for name in reversed(inner):
         if root == walker:

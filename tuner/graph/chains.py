@@ -1,0 +1,48 @@
+"""Joins the groups from one layer to the next, where they can run as a chain."""
+
+from collections.abc import Collection, Sequence
+
+from tuner.graph.graph import Graph
+from tuner.graph.scan import scans_by_statement
+from tuner.graph.task_programs import group_program
+from tuner.ops.program import Statement, byte_size
+from tuner.search.chain import LARGE_BYTES, find_chain
+from tuner.search.groups import find_groups
+from tuner.search.prepare import prepare
+
+_MOST_GROUPS = 4
+
+_Group = list[Statement]
+
+
+def join_chains(graph: Graph, groups: Sequence[_Group], stored: Collection[str]) -> list[_Group]:
+    """A chain runs where its last group did."""
+    readers, scans = graph.readers(), scans_by_statement(graph)
+    group_of = {statement.name: group for group in groups for statement in group}
+
+    def successor(group: _Group) -> _Group | None:
+        """The one group that reads this one's large and only result."""
+        if byte_size(group[-1]) < LARGE_BYTES or any(s.name in stored for s in group):
+            return None
+        after = [group_of.get(reader.name) for s in group for reader in readers[s.name]]
+        others = [other for other in after if other is not group]
+        is_single = others and all(other is others[0] for other in others)
+        return others[0] if is_single else None
+
+    for group in groups:
+        joined = group
+        for _ in range(_MOST_GROUPS - 1 if group_of[group[0].name] is group else 0):
+            if not (following := successor(group_of[joined[-1].name])):
+                break
+            joined = [*joined, *following]
+            if scans.keys().isdisjoint(s.name for s in joined) and _is_chain(graph, joined, stored):
+                group_of |= dict.fromkeys((statement.name for statement in joined), joined)
+                break
+    lasts = (group[-1] for group in groups)
+    return [group_of[last.name] for last in lasts if group_of[last.name][-1] is last]
+
+
+def _is_chain(graph: Graph, statements: _Group, stored: Collection[str]) -> bool:
+    program = prepare(group_program(graph, statements, stored)[0], 1).program
+    chain = find_chain(program, find_groups(program, 1))
+    return chain is not None and program.statements[0].name in chain.axes

@@ -125,6 +125,11 @@ class Printer:
                 if op in _CHOOSING:
                     return wide
                 return f"{self.helpers.function('rounded', type_of(value))}({wide})"
+            case v.Call(Op.SELECT, (v.Call(Op.LT, sides), a, b)) if sides in ((a, b), (b, a)):
+                choose = self.helpers.function(
+                    "below" if sides[0] == a else "above", type_of(value)
+                )
+                return f"{choose}({self.value(a)}, {self.value(b)})"
             case v.Call():
                 return self.call(value, [self.value(arg) for arg in value.args])
         raise CompilerBugError(f"this target has no {type(value).__name__}")

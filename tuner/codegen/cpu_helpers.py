@@ -11,6 +11,7 @@ from tuner.base.cpus import Architecture
 from tuner.base.dtypes import DType
 from tuner.codegen import c_math, cpu_narrow
 from tuner.codegen.c_helpers import CType, Function, Helpers
+from tuner.codegen.cpu_gathers import TAKE_EACH, gather_function
 from tuner.codegen.cpu_integers import dot_product, integer_math
 from tuner.ir.value import DOTS
 
@@ -76,7 +77,13 @@ class VectorHelpers(Helpers):
         lanes = ctype.lanes
         if ctype.dtype.is_narrow and (own := cpu_narrow.narrow_function(kind, ctype, self._arch)):
             return own
+        if kind == "words":
+            self._define("tt_take_each", TAKE_EACH)
+        if own := gather_function(kind, ctype, self._arch):
+            return own
         match kind:
+            case "store_bytes":
+                return "void", "char *p, $T a, int n", self._store_bytes(ctype)
             case _ if kind in DOTS and lanes > 1:
                 return "$T", "$T sum, $T a, $T b", dot_product(kind, ctype, self._arch)
             case "load_part" if ctype.dtype == DType.INT32:
@@ -158,6 +165,17 @@ class VectorHelpers(Helpers):
             masked = f"{lanes}\nreturn {builtin}({start}, (lane >= from) & (lane < to));"
         else:
             return portable
+        return _unless_sanitized(masked, portable)
+
+    def _store_bytes(self, ctype: CType) -> str:
+        portable = "__builtin_memcpy(p, &a, n);"
+        if not self._is_native(CType(DType.FLOAT32, ctype.lanes), "avx512vl"):
+            return portable
+        builtin, chars = f"__builtin_ia32_storedquqi{8 * ctype.bytes}_mask", ctype.bytes
+        masked = (
+            f"typedef char chars __attribute__((vector_size({chars})));\n"
+            f"if (n == {chars}) {portable}\nelse {builtin}((void *)p, (chars)a, (1ull << n) - 1);"
+        )
         return _unless_sanitized(masked, portable)
 
     def _store_first(self, ctype: CType) -> str:

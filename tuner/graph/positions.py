@@ -20,7 +20,8 @@ def counted(index: Index, dtype: DType = DType.INT32) -> Term:
 
 def clamped(x: Term, least: Term | float, greatest: Term | float) -> Term:
     """NaN becomes the least, so that a conversion to an integer is safe."""
-    return where(x > least, where(x < greatest, x, greatest), least)
+    x = where(x > least, x, least)
+    return where(x < greatest, x, greatest)
 
 
 def checked_position(graph: Graph, given: Term, extent: int) -> Term:

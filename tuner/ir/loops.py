@@ -146,6 +146,25 @@ class Transpose:
 
 
 @dataclass(frozen=True, slots=True)
+class Interleave:
+    """Writes the first lane of each channel, then the second, up to `active`."""
+
+    tensor: str
+    offset: Index
+    channels: tuple[Value, ...]
+    active: int
+
+
+@dataclass(frozen=True, slots=True)
+class GatherPair:
+    """Assigns a gather to `first`, and to `second` the same gather one position further."""
+
+    first: Local
+    second: Local
+    value: Value
+
+
+@dataclass(frozen=True, slots=True)
 class Prefetch:
     """A hint, which may point beyond its tensor."""
 
@@ -178,7 +197,7 @@ class CombineLanes:
 
 
 _GpuStmt = EachThread | Barrier | CombineLanes
-_CpuStmt = Transpose | Prefetch
+_CpuStmt = Transpose | Interleave | GatherPair | Prefetch
 Stmt = For | Block | If | Allocate | Store | Declare | Let | Assign | _CpuStmt | _GpuStmt
 NOTHING = Block()
 
@@ -246,11 +265,11 @@ def walk(statement: Stmt) -> Iterator[Stmt]:
 
 def own_values(statement: Stmt) -> tuple[Value, ...]:
     match statement:
-        case Store() | Assign():
+        case Store() | Assign() | GatherPair():
             return (statement.value,)
         case If(condition):
             return (condition,)
-        case Transpose(_, rows):
+        case Transpose(_, rows) | Interleave(_, _, rows):
             return rows
     return ()
 
@@ -263,12 +282,14 @@ def value_nodes(statement: Stmt) -> Iterator[Value]:
 
 def map_own_values(statement: Stmt, change: Callable[[Value], Value]) -> Stmt:
     match statement:
-        case Store() | Assign():
+        case Store() | Assign() | GatherPair():
             return replace(statement, value=change(statement.value))
         case If(condition):
             return replace(statement, condition=change(condition))
         case Transpose(name, rows):
             return Transpose(name, tuple(map(change, rows)))
+        case Interleave(channels=channels):
+            return replace(statement, channels=tuple(map(change, channels)))
     return statement
 
 

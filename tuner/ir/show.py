@@ -116,6 +116,11 @@ def _lines(statement: ir.Stmt) -> Iterator[str]:
             yield f"{target.name} = {show_value(value)}"
         case ir.Transpose(name, rows):
             yield f"{name} = transpose({', '.join(map(show_value, rows))})"
+        case ir.Interleave(tensor, offset, channels, active):
+            place = f"{tensor}[{offset}{_lanes(active * len(channels), 1)}]"
+            yield f"{place} = interleave({', '.join(map(show_value, channels))})"
+        case ir.GatherPair(first, second, value):
+            yield f"{first.name}, {second.name} = with_next({show_value(value)})"
         case ir.Barrier():
             yield "barrier"
         case ir.CombineLanes(variable, combine, lanes):

@@ -100,6 +100,13 @@ class Take:
     guarded: bool = False
     active: int = 1
     lanes: int = 1
+    word_bytes: int = 0
+    """For a gather from a table of bytes: how many neighbouring ones each lane's int32 holds."""
+
+    @property
+    def is_gather(self) -> bool:
+        """Whether each lane has a position of its own."""
+        return lanes_of(self.args[0]) > 1
 
 
 @dataclass(frozen=True, slots=True)

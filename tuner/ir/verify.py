@@ -4,7 +4,18 @@ from tuner.base.errors import CompilerBugError
 from tuner.ir import loops
 from tuner.ir import value as values
 from tuner.ir.index import Index
-from tuner.ir.loops import Allocate, For, Let, Parallel, Prefetch, Scope, Stage, Stmt, Store
+from tuner.ir.loops import (
+    Allocate,
+    For,
+    Interleave,
+    Let,
+    Parallel,
+    Prefetch,
+    Scope,
+    Stage,
+    Stmt,
+    Store,
+)
 from tuner.ir.value import Call, Op, Read, VectorLoad, lanes_of
 
 _OWN_SCOPES = (Scope.THREAD, Scope.REGISTER, Scope.BLOCK, Scope.HALVED)
@@ -29,7 +40,7 @@ def _check_unbound_variables(statement: Stmt, bound: frozenset[str]) -> None:
     elif isinstance(statement, Let):
         used.append(statement.index)
         inner = bound | {statement.name}
-    elif isinstance(statement, Store | Prefetch):
+    elif isinstance(statement, Store | Interleave | Prefetch):
         used.append(statement.offset)
     if unbound := {name for index in used for name in index.variables()} - bound:
         raise CompilerBugError(f"unbound loop variables: {sorted(unbound)}")
@@ -41,7 +52,7 @@ def _check_undeclared_buffers(stage: Stage) -> None:
     statements = list(loops.walk(stage.body))
     writable = {stage.writes.name} | {s.buffer.name for s in statements if isinstance(s, Allocate)}
     writable |= {buffer.name for buffer in stage.also_writes}
-    written = {s.tensor for s in statements if isinstance(s, Store)}
+    written = {s.tensor for s in statements if isinstance(s, Store | Interleave)}
     read = {n.tensor for n in loops.value_nodes(stage.body) if isinstance(n, Read | VectorLoad)}
     if stray := (written | (read - {buffer.name for buffer in stage.reads})) - writable:
         raise CompilerBugError(f"stage {stage.writes.name} may not use {sorted(stray)}")

@@ -9,6 +9,7 @@ from tuner.ir.simplify import simplify
 from tuner.ir.verify import verify
 from tuner.lower.build_loops import build_loops
 from tuner.lower.hoist_picks import hoist_picks
+from tuner.lower.move_pixels import move_pixels
 from tuner.lower.narrow_loops import narrow_loops
 from tuner.lower.order_terms import order_terms
 from tuner.lower.partition_loops import partition_loops
@@ -42,6 +43,7 @@ PASSES: tuple[Callable[[Stmt], Stmt], ...] = (
     unroll_loops,
     _simplify,
     vectorize_loops,
+    move_pixels,
     transpose_blocks,
     promote_registers,
     order_terms,

@@ -27,6 +27,7 @@ from tuner.ir.value import (
     Local,
     Op,
     Pack,
+    Read,
     Take,
     Value,
     VectorLoad,
@@ -35,6 +36,9 @@ from tuner.ir.value import (
     call,
     identity,
 )
+
+_GATHERED = (DType.FLOAT32, DType.INT32, DType.UINT8)
+_FIRST, _ONE = Const(0, DType.INT32), Const(1, DType.INT32)
 
 
 @dataclass(frozen=True)
@@ -155,6 +159,14 @@ def _value(value: Value, vector: _Vector) -> Value:
     match value:
         case _ if not _has_vector_form(value):
             pass
+        case Take(args=(position,)) if _can_gather(value, vector):
+            rest, further = _split_step(position, value.extent)
+            at = broadcast(_value(rest, vector), vector.lanes)
+            if vector.active < vector.lanes:
+                is_active = Pack((TRUE,) * vector.active, DType.BOOL, vector.lanes)
+                at = call(Op.SELECT, is_active, at, broadcast(_FIRST, vector.lanes))
+            at = call(Op.ADD, at, broadcast(_ONE, vector.lanes)) if further else at
+            return replace(value, args=(at,), active=vector.active, lanes=vector.lanes)
         case Take(_, (offset,), args=(position,)) if offset.stride(vector.var) == 1:
             if vector.var not in values.variables(position):
                 start = (offset.substitute(vector.lane(0)),)
@@ -174,13 +186,51 @@ def _value(value: Value, vector: _Vector) -> Value:
             if op == Op.SELECT and (padded := _across_border(value, vector)):
                 return padded
             # A blend reads both sides, which is safe unless a guard keeps one in bounds.
-            read = (read for branch in branches for read in values.reads(branch))
-            if not any(each.guarded or isinstance(each, Take) for each in read):
-                return Call(op, _vectors(list(value.args), vector), value.dtype, vector.lanes)
+            if all(_can_blend(read, vector) for side in branches for read in values.reads(side)):
+                pairs = zip(branches, values.reached_when(value), strict=True)
+                sides = [_taking_only_if(condition, outcome, side) for side, outcome in pairs]
+                return Call(op, _vectors([condition, *sides], vector), value.dtype, vector.lanes)
         case Call(op, args, dtype):
             return Call(op, _vectors(list(args), vector), dtype, vector.lanes)
     scalars = (values.substitute(value, vector.lane(lane)) for lane in range(vector.active))
     return Pack(tuple(scalars), value.dtype, vector.lanes)
+
+
+def _can_gather(take: Take, vector: _Vector) -> bool:
+    """Only its position differs among the lanes, and an element fits in one."""
+    (offset,), (position,) = take.subscripts, take.args
+    return (
+        take.dtype in _GATHERED
+        and position.dtype == DType.INT32
+        and vector.var in values.variables(position) - offset.variables()
+    )
+
+
+def _split_step(position: Value, extent: int) -> tuple[Value, bool]:
+    """A position without its last `+ 1`, which stays outermost so that neighbours are seen."""
+    if extent > 1 and isinstance(position, Call) and position.op == Op.ADD:
+        if position.args[1] == _ONE:
+            return position.args[0], True
+        rest, further = _split_step(position.args[1], extent)
+        return call(Op.ADD, position.args[0], rest), further
+    return position, False
+
+
+def _can_blend(read: Read, vector: _Vector) -> bool:
+    return not read.guarded and (isinstance(read, Load) or _can_gather(read, vector))
+
+
+def _taking_only_if(condition: Value, outcome: bool, side: Value) -> Value:
+    """Where a blend discards a lane, its position may be out of range, so it takes the first."""
+
+    def masked(read: Read) -> Value:
+        if not isinstance(read, Take):
+            return read
+        rest, further = _split_step(read.args[0], read.extent)
+        at = call(Op.SELECT, condition, *((rest, _FIRST) if outcome else (_FIRST, rest)))
+        return replace(read, args=(call(Op.ADD, at, _ONE) if further else at,))
+
+    return values.map_reads(side, masked)
 
 
 def _across_border(select: Call, vector: _Vector) -> Value | None:

@@ -39,6 +39,9 @@ class Launch:
         if not dtype.is_float:
             least, greatest = self._integer_range(dtype, bound)
             values[...] = rng.integers(least, greatest, values.shape, endpoint=True)
+            if bound is not None and tensor.name in self.constants and values.ndim == 1:
+                # A fixed list of positions, as in a resize, walks its table in order.
+                values[...] = np.sort(values.astype(np.int64) % int(bound))
         elif dtype.is_narrow:
             values[...] = self._floats(rng, np.empty(values.shape, np.float32), bound or 1)
         else:

@@ -213,17 +213,8 @@ class Program:
         limits = dict(of_outputs)
 
         def pass_on(value: Value, limit: int) -> None:
-            match value:
-                case Load(name) | Take(name) if value.dtype.is_integer:
-                    limits[name] = min(limits.get(name, limit), limit)
-                case Call(Op.LT, (coordinate, Const(end))) if end > 0:
-                    pass_on(coordinate, int(end))
-                case Call(Op.SELECT | Op.AND, parts):
-                    for part in parts:
-                        pass_on(part, limit)
-                case Call() if value.dtype.is_integer:
-                    for child in children(value):
-                        pass_on(child, limit)
+            for name, own in _position_limits(value, limit):
+                limits[name] = min(limits.get(name, own), own)
 
         for statement in reversed(self.statements):
             for take in statement.takes:
@@ -234,6 +225,31 @@ class Program:
             if statement.name in limits:
                 pass_on(statement.body, limits.pop(statement.name))
         return limits
+
+
+def _position_limits(value: Value, limit: int) -> Iterator[tuple[str, int]]:
+    """For each tensor in a position, a limit under which the position stays under its own."""
+    parts = [(child, limit) for child in children(value)]
+    match value:
+        case Load(name) | Take(name) if value.dtype.is_integer:
+            yield name, max(limit, 1)
+            return
+        case Call(Op.LT, (coordinate, Const(end))) if end > 0:
+            parts = [(coordinate, int(end))]
+        case Call(Op.SELECT, (Call(Op.AND) as check, *_)) if any(_position_limits(check, limit)):
+            parts = [(check, limit)]
+        case Call(Op.SELECT | Op.AND):
+            pass
+        case _ if not value.dtype.is_integer:
+            return
+        case Call(Op.ADD, (rest, Const(step))) if step > 0:
+            parts = [(rest, limit - int(step))]
+        case Call(Op.ADD, (Call(Op.MUL, (row, Const(length))), column)) if length > 0:
+            parts = [(row, limit // int(length) - 1), (column, min(int(length), limit))]
+        case Call(Op.ADD, terms):
+            parts = [(term, limit // 2) for term in terms]
+    for part, own in parts:
+        yield from _position_limits(part, own)
 
 
 def byte_size(tensor: Tensor) -> int:

@@ -4,15 +4,17 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from tuner.ir.value import Holds, walk
+from tuner.base.dtypes import DType
+from tuner.ir.value import Holds, variables, walk
 from tuner.ops.program import Axis, Program, Statement
 from tuner.schedule.loop_steps import parallel, reorder, tile, unroll, vectorize
 from tuner.schedule.trace import Trace
-from tuner.search.access import accesses
+from tuner.search.access import Access, accesses
 from tuner.search.blocks import cut
 
 _FEWEST_TRANSPOSED = 4
 _LONGEST_SELECTOR = 8
+_MOST_GATHERED = 4
 _FEWEST_PARALLEL_ITERATIONS = 8192
 
 
@@ -29,6 +31,8 @@ class Direction:
 def direction(program: Program, statement: Statement) -> Direction:
     reads = sorted(accesses(program, statement), key=lambda access: -access.elements)
     axes = [axis for axis in statement.reduce_axes or statement.axes if axis.extent > 1]
+    if _is_of_pixels(statement, axes, reads):
+        return Direction(axes[-2], selector=axes[-1])
     if not axes or not reads:
         return Direction(axes[-1] if axes else None)
     contiguous = [axis for axis in axes if reads[0].strides.get(axis.name) == 1]
@@ -37,12 +41,30 @@ def direction(program: Program, statement: Statement) -> Direction:
     is_strided = abs(reads[0].strides.get(axes[-1].name) or 0) > 2
     if is_strided and contiguous and contiguous[-1].extent >= _FEWEST_TRANSPOSED:
         return Direction(axes[-1], contiguous[-1])
-    deciding = {
-        name for n in walk(statement.body) if isinstance(n, Holds) for name in n.index.variables()
-    }
-    deciding -= {name for access in reads for name in access.strides}
+    deciding = _deciding(statement, reads)
     selectors = (a for a in axes[:-1] if a.name in deciding and a.extent <= _LONGEST_SELECTOR)
     return Direction(axes[-1], selector=next(selectors, None))
+
+
+def _deciding(statement: Statement, reads: list[Access]) -> set[str]:
+    """The axes that conditions depend on, and no read."""
+    guards = (node.index for node in walk(statement.body) if isinstance(node, Holds))
+    return {name for guard in guards for name in guard.variables()} - {
+        name for access in reads for name in access.strides
+    }
+
+
+def _is_of_pixels(statement: Statement, axes: list[Axis], reads: list[Access]) -> bool:
+    """Whether its last axis is a few channels, gathered or each with its own formula."""
+    if statement.combine or len(axes) < 2 or axes[-2].extent < 2 * axes[-1].extent:
+        return False
+    channels = axes[-1]
+    if channels.name in _deciding(statement, reads):
+        return channels.extent <= _LONGEST_SELECTOR
+    positions = (take.args[0] for take in statement.takes if take.args[0].dtype == DType.INT32)
+    moving = (variables(position) for position in positions)
+    is_gathered = any(axes[-2].name in own and channels.name not in own for own in moving)
+    return is_gathered and channels.extent <= _MOST_GATHERED
 
 
 def arrange(
@@ -86,6 +108,7 @@ def fitting_lanes(axis: Axis | None, lanes: int) -> int:
 
 def thread_blocks(statement: Statement, way: Direction, lanes: int, pieces: int) -> dict[str, int]:
     granules = {way.along: 4 * lanes, way.across: lanes}
+    granules |= {way.selector: way.selector.extent} if way.selector else {}
     sizes = cut(statement.shape, tuple(granules.get(axis, 1) for axis in statement.axes), pieces)
     return {axis.name: size for axis, size in zip(statement.axes, sizes, strict=True)}
 

@@ -7,9 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tuner.base.dtypes import DType
 from tuner.base.errors import InputError
 from tuner.graph.graph import Graph
 from tuner.graph.onnx_import.handler import Handler, distinct_axes, integers, one_of, require
+from tuner.graph.onnx_import.operators.movement import reshaped
 from tuner.graph.onnx_import.operators.warps import crop_and_resize
 from tuner.graph.sampling import Pixels, Tap, as_pixel, real_type
 from tuner.graph.terms import Point, Tensor, Term, with_item
@@ -36,6 +38,8 @@ _COORDINATES = (
 _BYTES_PER_RESULT = 256
 """What the tables of one axis take while they are being worked out."""
 _DIRECT_GROWTH = 1.5
+_SHORT_AXIS = 8
+"""A last axis below this is merged with the one before, to fill the vectors."""
 
 
 class _Side(NamedTuple):
@@ -132,14 +136,14 @@ def resample(
         for axis in [axis for axis in sides if _repeats(sides[axis], x.shape[axis])]:
             x = _repeated(graph, x, axis, sides.pop(axis).size)
     first = min(sides, default=0)
-    # In two passes where the second's rows, which it reads whole, are the more numerous.
     is_direct = list(sides) == [first, first + 1] and mode != "cubic"
-    if is_direct and (mode == "nearest" or sides[first].size < _DIRECT_GROWTH * x.shape[first]):
-        x = _weighed(graph, x, first, list(sides.values()))
-    else:
-        for axis in reversed(sides):
-            x = _weighed(graph, x, axis, [sides[axis]])
-    return graph.map(lambda value: as_pixel(value, dtype), x)
+    # Two passes gather fewer rows where those grow in number, but bytes would become floats.
+    is_growing = is_direct and sides[first].size >= _DIRECT_GROWTH * x.shape[first]
+    if is_direct and not (is_growing and mode == "linear" and dtype.is_float):
+        return _weighed(graph, x, first, list(sides.values()), dtype)
+    for axis in reversed(sides):
+        x = _weighed(graph, x, axis, [sides[axis]], dtype if axis == first else None)
+    return x
 
 
 def _cropped(
@@ -218,8 +222,10 @@ def _repeated(graph: Graph, x: Tensor, axis: int, size: int) -> Tensor:
     return graph.define(shape, lambda at: x[with_item(at, axis, at[axis] // times)])
 
 
-def _weighed(graph: Graph, x: Tensor, first: int, sides: Sequence[_Side]) -> Tensor:
-    """Along neighbouring axes."""
+def _weighed(
+    graph: Graph, x: Tensor, first: int, sides: Sequence[_Side], dtype: DType | None
+) -> Tensor:
+    """Along neighbouring axes. Without a type, the result stays as it is computed."""
 
     def stored(side: _Side) -> Callable[[Index], list[Tap]]:
         def taps(at: Index) -> list[Tap]:
@@ -234,11 +240,16 @@ def _weighed(graph: Graph, x: Tensor, first: int, sides: Sequence[_Side]) -> Ten
         return taps
 
     def element(at: Point) -> Term:
-        return pixels.weighed(at, [own(at[first + n]) for n, own in enumerate(tables)])
+        value = pixels.weighed(at, [own(at[first + n]) for n, own in enumerate(tables)])
+        return as_pixel(value, dtype) if dtype else value
 
-    pixels, tables = Pixels.of(graph, x, first, len(sides)), list(map(stored, sides))
-    sizes = (side.size for side in sides)
-    return graph.define((*x.shape[:first], *sizes, *x.shape[first + len(sides) :]), element)
+    end, sizes = first + len(sides), (*x.shape[:first], *(side.size for side in sides))
+    rest = inner = x.shape[end:]
+    if len(rest) > 1 and rest[-1] < _SHORT_AXIS:
+        inner = (*rest[:-2], rest[-2] * rest[-1])
+    pixels = Pixels.of(graph, reshaped(graph, x, (*x.shape[:end], *inner)), first, len(sides))
+    tables = list(map(stored, sides))
+    return reshaped(graph, graph.define((*sizes, *inner), element), (*sizes, *rest))
 
 
 HANDLERS = (

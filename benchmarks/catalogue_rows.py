@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from catalogue_peers import Onnx, Peer, Torch
+from catalogue_peers import Onnx, OpenCv, Peer, Torch
 from peers import Spec
 
 from tuner.cli.arguments import parse_workload
@@ -51,6 +51,19 @@ def _folded_depthwise(torch, x, weight, gamma, beta, mean, variance):
         weight, None, mean, variance, 1e-5, gamma, beta
     )
     return lambda: torch.conv2d(x, weight, bias, 1, 1, 1, len(weight)).relu_()
+
+
+def _stacked_lstm(torch, x, **weights):
+    def by_gates(tensor):
+        admit, emit, forget, cell = tensor.chunk(4)
+        return torch.cat([admit, forget, cell, emit])
+
+    layers = torch.nn.LSTM(x.shape[2], weights["r0"].shape[2], num_layers=2)
+    for number, own in enumerate(layers.all_weights):
+        w, r, biases = (weights[f"{letter}{number}"][0] for letter in "wrb")
+        for parameter, given in zip(own, (w, r, *biases.chunk(2)), strict=True):
+            parameter.copy_(by_gates(given))
+    return lambda: layers(x)[0]
 
 
 _LINEAR_RES = "linear_res m=512 k=768 n=768"
@@ -122,6 +135,19 @@ ROWS = {
         ],
         1.0,
     ),
+    "lstm": Row(
+        "lstm steps=64 batch=8 width=256 hidden=256 layers=2",
+        [
+            Onnx(
+                """first = LSTM<hidden_size=256>(x, w0, r0, b0) inner = Squeeze(first, ways)
+                second = LSTM<hidden_size=256>(inner, w1, r1, b1) out = Squeeze(second, ways)""",
+                weights=lambda **_: {"ways": [1]},
+            ),
+            Torch(_stacked_lstm, prepares=True),
+        ],
+        1.0,
+        inputs=dict.fromkeys(("w0", "r0", "w1", "r1"), _small),
+    ),
     "convolution": Row(
         "conv2d n=1 c=144 h=56 w=56 k=144 groups=144 kernel=3 pad=1 batch_norm=true "
         "activation=relu",
@@ -157,6 +183,19 @@ ROWS = {
         [
             Onnx("out = Transpose<perm=[0,2,3,1]>(x)"),
             Torch(lambda torch, x: x.permute(0, 2, 3, 1).contiguous()),
+        ],
+    ),
+    "image": Row(
+        "resize h=1080 w=1920 size=640",
+        [OpenCv(lambda cv2, x: cv2.resize(x[0], (640, 640))[None])],
+        # OpenCV rounds its weights, so a pixel may differ by one.
+        tolerance=4e-3,
+    ),
+    "selection": Row(
+        "top_k shape=64,32000 k=50",
+        [
+            Onnx("out, indices = TopK(x, k)", "out, indices", lambda x: {"k": [50]}),
+            Torch(lambda torch, x: x.topk(50).values),
         ],
     ),
 }

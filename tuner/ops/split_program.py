@@ -9,6 +9,13 @@ from tuner.ops.task import Task
 from tuner.ops.task_graph import Role, Slot, TaskCall, TaskGraph, tensor_infos
 
 
+def needs_splitting(program: Program) -> bool:
+    names = {statement.name for statement in program.statements}
+    return len(names) > 1 and any(
+        s.stands_alone or s.stored_sources & names for s in program.statements
+    )
+
+
 def split_program(program: Program, op: str) -> TaskGraph:
     turns, alone = dict[str, int](), set[int]()
     for statement in program.statements:

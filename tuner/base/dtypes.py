@@ -24,6 +24,12 @@ class DType(StrEnum):
     FLOAT64 = "float64"
 
     @property
+    def value(self) -> str:
+        """A name that NumPy knows. Teaching it bfloat16 is slow, so that waits until here."""
+        teach_numpy(self._value_)
+        return self._value_
+
+    @property
     def size(self) -> int:
         return _SIZES[self]
 

@@ -1,8 +1,7 @@
 """Float64 arithmetic that carries a bound on the error that a narrower type may make."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from tuner.base.dtypes import DType
@@ -58,7 +57,7 @@ def rounded(value: Array, error: Array, units: Array, dtype: DType) -> Bounded:
     """Adds the rounding of `units` in the given type, and overflows as it does."""
     if dtype.is_integer:
         return _wrapped(value, error, dtype)
-    limits = ml_dtypes.finfo(dtype.value)  # type: ignore[no-untyped-call]
+    limits = _float_limits(dtype)
     least = limits.smallest_subnormal if dtype == DType.FLOAT16 else limits.tiny
     error = error + (units * float(limits.eps) + float(least))
     if np.any((excess := np.abs(value) - float(limits.max)) > -error):
@@ -66,6 +65,14 @@ def rounded(value: Array, error: Array, units: Array, dtype: DType) -> Bounded:
         value = np.where((excess > 0) & ~is_open, value * np.inf, value)
         error = np.where(is_open, np.inf, np.where(excess > 0, 0, error))
     return Bounded(value, error)
+
+
+def _float_limits(dtype: DType) -> Any:
+    if dtype != DType.BFLOAT16:
+        return np.finfo(dtype.value)
+    import ml_dtypes
+
+    return ml_dtypes.finfo(dtype.value)  # type: ignore[no-untyped-call]
 
 
 def _wrapped(value: Array, error: Array, dtype: DType) -> Bounded:

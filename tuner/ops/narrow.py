@@ -5,8 +5,6 @@ A value of a narrow type is therefore a constant, a read, a cast, or a choice am
 
 from dataclasses import replace
 
-import ml_dtypes  # noqa: F401  (NumPy learns the name bfloat16 from it.)
-
 from tuner.base.dtypes import DType
 from tuner.ir.value import Call, Const, Load, Op, Value, cast
 from tuner.ops.program import Statement

@@ -8,7 +8,7 @@ from tuner.base.dtypes import DType
 from tuner.ops.program import Tensor
 
 NAMED_NUMBERS = {"inf": math.inf, "pi": math.pi}
-CASTS = {dtype.value: dtype for dtype in DType}
+CASTS = {str(dtype): dtype for dtype in DType}
 _KEEPING_INTEGERS = frozenset({"abs", "min", "max", "relu"})
 
 

@@ -49,6 +49,8 @@ def test_errors_and_special_values(arch):
             # Below -87 the exponential inside SiLU and Mish leaves float32's range.
             floor = 128 * TINY if text.startswith(("silu", "mish")) else TINY
             assert np.all((np.abs(got - exact) <= units * EPS * scale + floor)[finite]), text
+            if text.startswith("gelu"):
+                np.testing.assert_allclose(got[x > -4.5], exact[x > -4.5], 2e-4, TINY)
 
 
 @pytest.mark.parametrize("arch", RUNNABLE, ids=lambda arch: arch.name)

@@ -7,9 +7,6 @@ In a body, `$T` is the value's type, `$S` one lane's type and `$I` a comparison'
 GENERIC = {
     "sigmoid": "return 1 / (1 + tt_exp_$T(-a));",
     "silu": "return a / (1 + tt_exp_$T(-a));",
-    "gelu": """
-        $T part = a * ($S)0.5;
-        return part + part * tt_erf_$T(a * ($S)0.7071067811865476);""",
     "mish": """
         /* tanh(log(1 + e)) is n / (n + 2) with n = e * (e + 2). */
         $T e = tt_exp_$T(tt_below_$T(tt_splat_$T(20), a)), n = e * (e + 2);
@@ -26,6 +23,7 @@ SCALAR = {
         name: f"return ${{M}}{name}$F(a);"
         for name in ("sqrt", "floor", "ceil", "rint", "exp", "log", "sin", "cos", "tanh", "erf")
     },
+    "gelu": "return a * ($S)0.5 * ${M}erfc$F(a * ($S)-0.7071067811865476);",
     "atan": "return ${M}atan$F(a);",
     "abs": "return ${M}fabs$F(a);",
     "pow": "return ${M}pow$F(a, b);",
@@ -72,6 +70,13 @@ FLOAT32_VECTOR = {
         $T q = ((3.80917663e-5f * s + 0.00116253609f) * s + 0.0149692176f) * s + 0.114109106f;
         $T y = x * ((p * s + 0.190406442f) * s + 1.12837911f) / ((q * s + 0.50207603f) * s + 1);
         return tt_saturate_$T(y, s - 15.36f);""",
+    "gelu": """
+        /* The normal distribution's tail from its logarithm: 1 + erf would cancel in it. */
+        $T t = tt_below_$T(tt_splat_$T(10), tt_abs_$T(a));
+        $T p = ((-5.67167413e-7f * t + 9.97558089e-6f) * t - 4.54806751e-5f) * t - 0.000294600989f;
+        p = (((p * t + 0.00514549306f) * t - 0.0365457277f) * t - 0.318253915f) * t - 0.797889402f;
+        $T tail = ($T)(($I)tt_exp_$T(p * t - 0.693147181f) & (t < 10));
+        return a * tt_blend_$T(a < 0, tail, 1 - tail);""",
     "tanh": """
         $T x = tt_below_$T(tt_splat_$T(9), tt_above_$T(tt_splat_$T(-9), a)), s = x * x;
         $T p = ((1.33547502e-8f * s + 2.06091518e-5f) * s + 0.00349559262f) * s + 0.133810297f;

@@ -35,6 +35,8 @@ from tuner.ops.limits import MAX_ELEMENTS, check_memory
 from tuner.schedule.operands import within
 
 _WHOLE_IN_FLOAT32 = 1 << 24
+_MOST_FOLDED = 3
+"""Each axis that is padded from itself triples the cases in a statement."""
 
 
 def gather(graph: Graph, x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
@@ -140,13 +142,41 @@ def pad(
     x, sides = sliced(graph, x, kept), [(max(b, 0), max(a, 0)) for b, a in sides]
     if mode == "constant":
         return _pad_with(graph, x, sides, value)
+    short = {}
     for axis, ends in enumerate(sides):
         if any(ends):
-            check_memory(8 * sum(ends))
             require(x.shape[axis] > 0, "an empty axis has nothing to repeat")
+            if max(ends) < x.shape[axis] and len(sides) - axis <= _MOST_FOLDED:
+                short[axis] = ends
+                continue
+            check_memory(8 * sum(ends))
             positions = np.pad(np.arange(x.shape[axis]), ends, mode)  # type: ignore[call-overload]
             x = gather(graph, x, graph.constant(positions), axis=axis)
-    return x
+    return _pad_from_itself(graph, x, short, mode) if short else x
+
+
+def _pad_from_itself(
+    graph: Graph, x: Tensor, sides: dict[int, tuple[int, int]], mode: str
+) -> Tensor:
+    """For amounts shorter than their axes. Unlike a table of positions, it copies in vectors."""
+
+    def element(at: Point, axes: list[int]) -> Term:
+        if not axes:
+            return x[at]
+        axis, rest = axes[0], axes[1:]
+        place, last = at[axis] - sides[axis][0], x.shape[axis] - 1
+        low, high = {
+            "reflect": (place * -1, place * -1 + 2 * last),
+            "edge": (ZERO, constant(last)),
+            "wrap": (place + last + 1, place - last - 1),
+        }[mode]
+        before, inside, after = (element(with_item(at, axis, i), rest) for i in (low, place, high))
+        return where(
+            nonnegative(place), where(nonnegative(place * -1 + last), inside, after), before
+        )
+
+    shape = [extent + sum(sides.get(axis, ())) for axis, extent in enumerate(x.shape)]
+    return graph.define(shape, lambda at: element(at, list(sides)))
 
 
 def _pad_with(

@@ -136,7 +136,12 @@ def group_norm(
     require(x.rank > 1 and num_groups > 0, "it needs channels and at least one group")
     groups = reshaped(graph, x, (x.shape[0], num_groups, x.shape[1] // num_groups, *x.shape[2:]))
     values = standardize(graph, groups, range(2, groups.rank), epsilon).values
-    return by_channel(graph, reshaped(graph, values, x.shape), gamma, beta)
+    fits = gamma.shape == beta.shape == x.shape[1:2]
+    require(fits, f"its parameters do not fit the channels of {list(x.shape)}")
+    # Still in groups, so that it is the same pass over memory as the statistics'.
+    shape = (*groups.shape[1:3], *[1] * (x.rank - 2))
+    scaled = _scaled(graph, values, reshaped(graph, gamma, shape), reshaped(graph, beta, shape))
+    return reshaped(graph, scaled, x.shape)
 
 
 def local_response_norm(

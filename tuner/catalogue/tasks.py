@@ -64,6 +64,12 @@ class OperatorTasks:
         keys = {call.outputs: call.task.key for call in self.graph.calls}
         return {call.task.key: keys[call.outputs] for call in graph.calls}
 
+    def untunable(self, graph: TaskGraph) -> frozenset[str]:
+        """The keys of those among its tasks that tuning leaves out, as they read only weights."""
+        tuned = {call.outputs for call in self.as_tuned.calls}
+        tunable = {call.task.key for call in graph.calls if call.outputs in tuned}
+        return frozenset(graph.distinct.keys() - tunable)
+
     def _fixing(self, names: Collection[str]) -> tuple[TaskGraph, list[Slot]]:
         """Without the calls that read only constants. Also, where its constants come from."""
         graph, known = self.graph, _known_slots(self.graph, names)

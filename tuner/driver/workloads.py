@@ -58,10 +58,8 @@ class Compilable:
     name: str
     tuned_keys: Mapping[str, str] = field(default_factory=dict)
     """Records under a task's other key apply too: it is tuned with other inputs constant."""
-
-    @property
-    def other_keys(self) -> tuple[str, ...]:
-        return tuple(self.tuned_keys.values()) if len(self.graph.calls) == 1 else ()
+    untunable: frozenset[str] = frozenset()
+    """The tasks that only prepare inputs which are constant when it is tuned."""
 
 
 def read_tunable(given: Given) -> Operators | Model:
@@ -87,7 +85,9 @@ def read_compilable(given: Given) -> Compilable:
     arrays.check_names("constant", constants, infos, required=False)
     values = {name: arrays.readable(value, infos[name]) for name, value in constants.items()}
     graph, stored = operator.with_values(values)
-    return Compilable(graph, stored, operator.op, operator.tuned_keys(graph))
+    return Compilable(
+        graph, stored, operator.op, operator.tuned_keys(graph), operator.untunable(graph)
+    )
 
 
 def from_autotvm(text: str) -> Operators:

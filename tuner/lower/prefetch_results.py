@@ -19,7 +19,9 @@ def prefetch_results(statement: Stmt, large: Collection[str]) -> Stmt:
         case Allocate(buffer, Block(parts)) if buffer.scope == Scope.REGISTER:
             summing = [part for part in parts if _writes(part, buffer.name)]
             if max(map(_terms, summing), default=0) >= _FEWEST_TERMS:
-                storing = (nest for part in parts[len(summing) :] for nest in _nests(part))
+                later = (nest for part in parts[len(summing) :] for nest in _nests(part))
+                # A row's statistic is followed by passes over the row, not by its own stores.
+                storing = (nest for nest in later if _points(nest) <= buffer.size)
                 seen: set[str] = set()
                 fetches = [_fetching(nest, large, seen) for nest in storing]
                 return Allocate(buffer, loops.block([*fetches, *parts]))
@@ -36,6 +38,10 @@ def _nests(statement: Stmt) -> Iterator[For]:
     elif isinstance(statement, Block | Allocate):
         for child in loops.children(statement):
             yield from _nests(child)
+
+
+def _points(nest: Stmt) -> int:
+    return nest.extent * _points(nest.body) if isinstance(nest, For) else 1
 
 
 def _terms(statement: Stmt) -> int:

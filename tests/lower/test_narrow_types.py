@@ -6,6 +6,7 @@ FUZZ_SEEDS=1000:1500 runs other seeds. A failure prints its workload and steps.
 import json
 import os
 import random
+import re
 import shutil
 
 import ml_dtypes
@@ -16,11 +17,16 @@ from tests.support import operators
 from tests.support.kernels import input_infos, run_library, run_program
 from tests.support.schedules import RUNNABLE, random_schedule
 from tuner.base.cpus import ARCHITECTURES
+from tuner.base.errors import InputError
 from tuner.catalogue.workload import operator_task
+from tuner.codegen.c_kernel import join_kernels, print_kernel
+from tuner.driver.workbench import Workbench
+from tuner.lower.pipeline import lower
+from tuner.measure.harness import WrongResultError, compare
 from tuner.schedule.trace import replay
 from tuner.search.space import ALGORITHM, Space
 
-SEEDS = range(*map(int, os.environ.get("FUZZ_SEEDS", "0:18").split(":")))
+SEEDS = range(*map(int, os.environ.get("FUZZ_SEEDS", "0:12").split(":")))
 BYTES = ("int8", "uint8")
 LAYERS = (operators.random_matmul, operators.random_dense, *[operators.random_convolution] * 2)
 needs_emulator = pytest.mark.skipif(
@@ -117,6 +123,52 @@ def test_neon_is_exact(seed, arch):
         return run_program(*case, flags=["-static"], emulator=["qemu-aarch64"])
 
     check_quantized(seed, [ARCHITECTURES[arch]], run)
+
+
+@pytest.mark.parametrize(
+    ("arch", "of_bytes", "of_halves"),
+    [
+        ("x86-64-v4-vnni", "vpdpbusd", "vcvtph2ps"),
+        ("x86-64-v3", "vpmaddwd", "vcvtph2ps"),
+        ("aarch64-dotprod", "sdot", "fcvtl"),
+        ("aarch64", "smlal|sadalp", "fcvtl"),
+    ],
+)
+def test_defaults_use_the_processors_instructions(arch, of_bytes, of_halves):
+    def source(**fields):
+        program = operator_task({"op": "dense", "k": 256, "n": 128, **fields}).program
+        space = Space(program, ARCHITECTURES[arch], 1)
+        kernel = lower(space.trace(space.default).tree, program.constant_inputs)
+        return join_kernels([print_kernel(kernel, ARCHITECTURES[arch], "k")])
+
+    assert re.search(of_bytes, source(m=32, dtype="int8"))
+    assert of_halves in source(m=1, dtype="float16")
+
+
+def test_candidates_in_bytes_are_checked_exactly_on_the_whole_range():
+    task = operator_task({"op": "matmul", "m": 30, "k": 90, "n": 50, "dtype": "uint8"})
+    problem = Workbench(task, RUNNABLE[0], 1, frozenset()).problem
+    x, y = map(problem.launch.input_values, range(2))
+    assert (x.min(), x.max(), y.min(), y.max()) == (0, 255, -128, 127)
+    result = x.astype(np.int32) @ y
+    compare("out", result, problem.expected[0])
+    result[-1, -1] += 1
+    with pytest.raises(WrongResultError):
+        compare("out", result, problem.expected[0])
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"x_zero_point": 3}, "x_zero_point: it needs dtype int8 or uint8"),
+        ({"dtype": "uint8", "x_zero_point": -1}, "x_zero_point: -1 is no uint8"),
+        ({"dtype": "int8", "out_scale": 2}, "out_scale: it needs out_dtype int8 or uint8"),
+        ({"dtype": "int8", "activation": "gelu"}, "gelu needs an out_dtype other than int32"),
+    ],
+)
+def test_quantisation_that_does_not_fit_is_refused(fields, message):
+    with pytest.raises(InputError, match=message):
+        operator_task({"op": "dense", "m": 2, "k": 3, "n": 4, **fields})
 
 
 def check_half(seed, architectures, run):

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tuner.ir.value import Call, Op, Take, Value, walk
+from tuner.ir.value import Call, Const, Op, Take, Value, walk
 
 _OPERATION_SLOTS = {
     **{Op.DIV: 8, Op.SQRT: 12, Op.MAX: 2, Op.MIN: 2, Op.EXP: 13, Op.LOG: 28, Op.CAST: 2},
@@ -39,5 +39,13 @@ class Outline:
 def operation_slots(value: Value) -> int:
     """About how many simple vector instructions an expression takes."""
     nodes = set(walk(value))
-    calls = sum(_OPERATION_SLOTS.get(node.op, 1) for node in nodes if isinstance(node, Call))
+    calls = sum(_slots(node) for node in nodes if isinstance(node, Call))
     return calls + _TAKE_SLOTS * sum(isinstance(node, Take) for node in nodes)
+
+
+def _slots(node: Call) -> int:
+    match node:
+        case Call(Op.MOD | Op.FLOOR_DIV, (_, Const(by)), dtype) if dtype.is_integer:
+            if by > 0 and int(by).bit_count() == 1:
+                return 1  # A mask, or a shift.
+    return _OPERATION_SLOTS.get(node.op, 1)

@@ -71,6 +71,20 @@ def test_a_quantised_network_runs_on_integers(how, options):
     assert np.abs(got - wanted["y"]).max() <= 1.1 * np.ptp(wanted["y"]) / 255
 
 
+def test_layers_that_differ_only_in_scales_share_their_tasks():
+    def keys(scale):
+        text = """(float[3,4] x) => (float[3,5] y) {
+            q = QuantizeLinear(x, s)
+            a = DequantizeLinear(q, s)
+            b = DequantizeLinear(w, s)
+            y = MatMul(a, b)
+        }"""
+        proto = model(text, s=np.float32(scale), w=full_range("w", np.int8, (4, 5)))
+        return list(tasks_of(proto).distinct)
+
+    assert keys(0.01) == keys(0.03)
+
+
 def full_range(name, dtype, shape):
     limits = np.iinfo(dtype)
     rng = np.random.default_rng(list(name.encode()))

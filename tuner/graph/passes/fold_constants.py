@@ -3,7 +3,7 @@
 from tuner.graph.graph import Graph
 from tuner.graph.passes.remove_dead import sources_first
 from tuner.graph.terms import number
-from tuner.ir.value import Load, Read, Value
+from tuner.ir.value import Call, Load, Op, Read, Value, walk
 from tuner.ops.evaluate import evaluate
 from tuner.ops.functions import Array
 from tuner.ops.limits import check_memory
@@ -30,7 +30,7 @@ def fold_constants(graph: Graph) -> None:
                 unread[source] -= 1
                 if not unread[source]:
                     del graph.constants[source]
-        elif any(map(is_scalar, statement.sources)):
+        elif any(map(is_scalar, statement.sources)) and not _takes_scales(statement):
             graph.map_reads(statement, as_literal)
 
 
@@ -43,6 +43,20 @@ def constant_value(graph: Graph, name: str) -> Array | None:
         ):
             return None
     return graph.constants[name]
+
+
+def _takes_scales(statement: Statement) -> bool:
+    """Whether it quantises, dequantises or combines scales.
+
+    Each layer has its own, and as literals they would make a task of each, and of each calibration.
+    """
+    match statement.body:
+        case Call(Op.MUL, (Call(Op.CAST, (whole,)), Load())) if whole.dtype.is_integer:
+            return True
+        case Call(Op.MUL, (Load(), Load()), dtype) if dtype.is_float and statement.iterations == 1:
+            return True
+    rounds = any(isinstance(node, Call) and node.op == Op.RINT for node in walk(statement.body))
+    return rounds and statement.dtype.is_integer
 
 
 def _fold(graph: Graph, statement: Statement) -> bool:

@@ -17,6 +17,7 @@ from tuner.ir.value import Call, Load, Op, reads
 from tuner.ops.narrow import factor_load
 from tuner.ops.program import Statement
 from tuner.schedule.operands import operands
+from tuner.schedule.updates import as_updates
 from tuner.search.prepare import wants_register_tile
 
 MAX_GROUP = 24
@@ -37,6 +38,11 @@ def find_groups(graph: Graph) -> list[list[Statement]]:
     positions = {statement.name: at for at, statement in enumerate(statements)}
     tiles = {s.name for s in statements if s.combine and not s.stands_alone and _is_layer(graph, s)}
     groups: dict[str, list[Statement]] = {}
+    kept = apart | stored_results(graph)
+    for statement in statements:
+        match readers[statement.name]:
+            case [reader] if as_updates(statement, reader) and statement.name not in kept:
+                groups[statement.name] = groups[reader.name] = [statement, reader]
     for tile in (s for s in statements if s.name in tiles):
         group = _with_epilogue(graph, tile, readers, groups, positions, apart)
         groups |= dict.fromkeys((member.name for member in group), group)
@@ -120,7 +126,9 @@ def _group_to_join(
     group = groups.get(own[0].name) if own else None
     if not group or len(group) >= MAX_GROUP or any(groups.get(r.name) is not group for r in own):
         return None
-    if statement.stands_alone or any(statement.name in reader.stored_sources for reader in own):
+    if any(member.stands_alone for member in (statement, *group)):
+        return None
+    if any(statement.name in reader.stored_sources for reader in own):
         return None
     if tiles.isdisjoint(member.name for member in group):
         return group

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from tuner.base.errors import ScheduleError
 from tuner.ir import loops
+from tuner.ir.guards import guarded_term
 from tuner.ir.index import ZERO, Index, flatten
 from tuner.ir.loops import (
     Allocate,
@@ -131,10 +132,13 @@ def _nest(nest: Nest, context: _Context) -> Stmt:
         raise ScheduleError(f"{statement.name} is scheduled for another kind of target")
     if combine is None:
         return _loops(statement, levels, context, lambda c: c.store(statement, statement.body))
-    initial = identity(combine, statement.dtype)
+    given = statement.start
+    initial = given.value if given else identity(combine, statement.dtype)
     reduced = {axis.name for axis in statement.reduce_axes}
     first = next(at for at, level in enumerate(levels) if level.loop.axis in reduced)
     across_threads = any(isinstance(lv.mark, Threads) and lv.mark.reduces for lv in levels)
+    if given and across_threads:
+        raise ScheduleError(f"threads cannot share the updates of {statement.name}")
     bound = [at for at, level in enumerate(levels) if isinstance(level.mark, Threads)]
     if across_threads:
         first = min(first, *bound)
@@ -142,6 +146,9 @@ def _nest(nest: Nest, context: _Context) -> Stmt:
     across_lanes = any(isinstance(lv.mark, Vectorize) and lv.loop.axis in reduced for lv in levels)
 
     def accumulate(inner: _Context) -> Stmt:
+        if given and given.overwrites:
+            conditions, term = guarded_term(combine, statement.body)
+            return If(inner.value(statement, all_of(conditions)), inner.store(statement, term))
         return _bounded(statement, inner, inner.store(statement, statement.body, combine))
 
     def start_then_accumulate(inner: _Context) -> Stmt:
@@ -156,7 +163,7 @@ def _nest(nest: Nest, context: _Context) -> Stmt:
 
     spans = context.place.spans[statement.name]
     is_in_registers = all(lv.mark or spans[lv.loop.axis].extent == 1 for lv in spatial)
-    if across_lanes or across_threads or is_in_registers:
+    if given or across_lanes or across_threads or is_in_registers:
         return _loops(statement, levels[:first], context, start_then_accumulate, levels[first:])
     # The reduction runs over a block in memory, which a pass of its own to clear would cost.
     return _loops(statement, levels, context, start_or_accumulate)

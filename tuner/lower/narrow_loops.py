@@ -30,9 +30,14 @@ def _bound_of(loop: For) -> Value | None:
     while isinstance(inner, For):
         variables_within.add(inner.var)
         inner = inner.body
-    if not isinstance(inner, Store):
-        return None
-    for condition in guarded_term(inner.combine, inner.value)[0]:
+    match inner:
+        case Store(value=value, combine=combine):
+            conditions = guarded_term(combine, value)[0]
+        case If(condition, Store(), loops.NOTHING):
+            conditions = [condition]
+        case _:
+            return None
+    for condition in conditions:
         bound = as_bound(condition)
         if bound and bound.bounds(loop.var) and variables(condition).isdisjoint(variables_within):
             return condition
@@ -40,6 +45,8 @@ def _bound_of(loop: For) -> Value | None:
 
 
 def _assuming(statement: Stmt, condition: Value) -> Stmt:
+    if isinstance(statement, If):
+        return statement.then
     if not isinstance(statement, Store):
         return loops.map_children(statement, lambda child: _assuming(child, condition))
     assert statement.combine

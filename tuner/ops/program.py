@@ -59,6 +59,15 @@ class Input:
 
 
 @dataclass(frozen=True)
+class Start:
+    """What a reduction starts from, instead of its identity. Only a schedule's step gives one."""
+
+    value: Value
+    overwrites: bool
+    """Whether each term that passes its guard replaces the element, in the order of the terms."""
+
+
+@dataclass(frozen=True)
 class Statement:
     """`name[axes] = body`, or with `combine`, the body reduced over `reduce_axes`."""
 
@@ -68,6 +77,7 @@ class Statement:
     combine: Op | None = None
     reduce_axes: tuple[Axis, ...] = ()
     label: str = field(default="", compare=False)
+    start: Start | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -95,7 +105,8 @@ class Statement:
     @cached_property
     def sources(self) -> tuple[str, ...]:
         """The tensors that it reads, in the order of their first reads."""
-        return tuple(dict.fromkeys(read.tensor for read in reads(self.body)))
+        found = [*reads(self.body), *(reads(self.start.value) if self.start else ())]
+        return tuple(dict.fromkeys(read.tensor for read in found))
 
     @cached_property
     def takes(self) -> tuple[Take, ...]:

@@ -188,6 +188,8 @@ def _parts(layout: Layout, rank: int) -> list[tuple[int, int, int | None]]:
 def _unscheduled_program(tree: Domain) -> Program:
     if tree != unscheduled(tree.program):
         raise ScheduleError("statements cannot change once their loops are arranged")
+    if any(statement.start for statement in tree.program.statements):
+        raise ScheduleError("statements cannot change once one updates in place")
     return tree.program
 
 

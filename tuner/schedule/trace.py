@@ -12,6 +12,7 @@ from tuner.ops.program import Program
 from tuner.schedule import loop_steps, program_steps, type_steps
 from tuner.schedule.contraction import stage_contraction
 from tuner.schedule.tree import Domain, unscheduled
+from tuner.schedule.updates import update_in_place
 from tuner.schedule.winograd import winograd
 
 Arguments = ParamSpec("Arguments")
@@ -28,6 +29,7 @@ STEPS: dict[str, Callable[..., Domain]] = {
     "reorder_storage": program_steps.reorder_storage,
     "stage_contraction": stage_contraction,
     **type_steps.STEPS,
+    "update_in_place": update_in_place,
     "tile": loop_steps.tile,
     "reorder": loop_steps.reorder,
     "compute_at": loop_steps.compute_at,

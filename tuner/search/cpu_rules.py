@@ -8,6 +8,7 @@ from tuner.costmodel.outline import Outline
 from tuner.ops.program import Program
 from tuner.schedule.trace import Trace
 from tuner.schedule.tree import unscheduled
+from tuner.schedule.updates import update_in_place
 from tuner.search.algorithms import DIRECT, algorithms
 from tuner.search.chain_rule import chain_rules
 from tuner.search.chooser import Chooser
@@ -23,7 +24,10 @@ from tuner.search.tile_steps import apply_tile_plan
 
 def cpu_algorithms(program: Program, arch: Architecture, threads: int) -> dict[str, Trace]:
     if any(statement.stands_alone for statement in program.statements):
-        return {DIRECT: Trace(unscheduled(program))}
+        trace = Trace(unscheduled(program))
+        if len(program.statements) > 1:
+            trace.apply(update_in_place, program.statements[0].name)
+        return {DIRECT: trace}
     return algorithms(program, threads, arch)
 
 

@@ -75,7 +75,7 @@ class GuardRule:
         trace.apply(reorder, self.name, order)
         vector = f"{self._along.name}.1" if self._along else None
         # With all these marked, the results are cleared first, and not by each one's first term.
-        for loop in (loop for loop in within if loop != vector):
+        for loop in (loop for loop in within if loop != vector and not self._statement.start):
             trace.apply(unroll, self.name, loop, 1)
         if vector:
             trace.apply(vectorize, self.name, vector, plan.lanes, plan.vectors)

@@ -6,6 +6,7 @@ element, the last wins.
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 from tuner.base.dtypes import DType
 from tuner.graph.graph import Graph
@@ -52,7 +53,7 @@ def scatter_elements(
     if combine:
         given = graph.define(positions.shape, lambda at: where(is_given(at), updates[at], 0))
         totals = _collected(graph, combine, x.shape, axis, positions, lambda at: given[at])
-        return graph.map(lambda old, total: apply(combine, old, total), x, totals)
+        return graph.map(partial(apply, combine), x, totals)
     last = _collected(graph, Op.MAX, x.shape, axis, positions, lambda at: counted(at[axis]))
     return graph.define(x.shape, replaced)
 
@@ -60,18 +61,14 @@ def scatter_elements(
 def scatter_nd(
     graph: Graph, x: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none"
 ) -> Tensor:
-    """Updates of one slice are combined in the place of the last, so `x` is read only once."""
-
     def position(at: Point) -> Term:
         total = number(0, DType.INT32)
         for axis, extent in enumerate(x.shape[:depth]):
             total = total * extent + checked_position(graph, given[at[0], ZERO + axis], extent)
         return total
 
-    def element(at: Point) -> Term:
-        update = slices.take(at, 0, apply(Op.MAX, last[at[0]], 0))
-        if combine:
-            update = apply(combine, old[at], update).to(x.dtype)
+    def replaced(at: Point) -> Term:
+        update = rows.take(at, 0, apply(Op.MAX, last[at[0]], 0))
         return where(last[at[0]] > -1, update, old[at])
 
     combine, depth = _combiner(reduction, x, updates), indices.shape[-1] if indices.rank else -1
@@ -82,12 +79,12 @@ def scatter_nd(
     count, width = math.prod(indices.shape[:-1]), math.prod(x.shape[depth:])
     old = reshaped(graph, x, (math.prod(x.shape[:depth]), width))
     given, rows = reshaped(graph, indices, (count, depth)), reshaped(graph, updates, (count, width))
-    positions, slices = graph.define((count,), position), rows
-    last = _collected(graph, Op.MAX, old.shape[:1], 0, positions, lambda at: counted(at[0]))
+    positions = graph.define((count,), position)
     if combine:
-        places = graph.define((count,), lambda at: last.take(at, 0, positions[at]))
-        slices = _collected(graph, combine, rows.shape, 0, places, lambda at: rows[at])
-    return reshaped(graph, graph.define(old.shape, element), x.shape)
+        totals = _collected(graph, combine, old.shape, 0, positions, lambda at: rows[at])
+        return reshaped(graph, graph.map(partial(apply, combine), old, totals), x.shape)
+    last = _collected(graph, Op.MAX, old.shape[:1], 0, positions, lambda at: counted(at[0]))
+    return reshaped(graph, graph.define(old.shape, replaced), x.shape)
 
 
 def _combiner(reduction: str, x: Tensor, updates: Tensor) -> Op | None:

@@ -15,8 +15,8 @@ from tuner.ir.value import Pick, Take, Value, lanes_of
 class SteeredPrinter(CpuPrinter):
     def statement(self, statement: ir.Stmt) -> Iterator[str]:
         match statement:
-            case ir.Store(value=Pick() as pick):
-                yield from print_picks(statement, self.value, type_of(pick.args[1]).name)
+            case ir.Store(value=Pick()):
+                yield from print_picks(statement, self.value)
             case ir.For(var, body=ir.If(condition, then, ir.NOTHING), mark=None) if (
                 bound := as_bound(condition)
             ) and bound.bounds(var):

@@ -1,6 +1,6 @@
 """Makes all of a row's picks at once, outside the loops that only step through their ranks.
 
-Afterwards a store of a `Pick` fills its whole buffer, with the help of two others beside it.
+Afterwards a store of a `Pick` fills its whole buffer, with the help of a heap beside it.
 """
 
 from dataclasses import replace
@@ -11,18 +11,19 @@ from tuner.ir.index import ZERO
 from tuner.ir.loops import Allocate, Buffer, For, Parallel, Scope, Stmt, Store, Vectorize
 from tuner.ir.value import FALSE, FromIndex, Load, Pick, Value, cast, rewrite, variables, walk
 
-_DEFAULT_BLOCK = 32
+LARGEST_BLOCK = 32
+"""A block's contenders are the bits of one word."""
 _FEWEST_CONTENDERS = 128
 """Where picks exclude others, a pass over the candidates keeps more than are wanted."""
 
 
 def hoist_picks(statement: Stmt) -> Stmt:
     """Vectors along the ranks say how many candidates are screened at a time."""
-    inner, walked, block = statement, set(), _DEFAULT_BLOCK
+    inner, walked, block = statement, set(), LARGEST_BLOCK
     while isinstance(inner, For) and not isinstance(inner.mark, Parallel):
         walked.add(inner.var)
         if isinstance(inner.mark, Vectorize):
-            block = inner.mark.lanes * inner.mark.count
+            block = min(inner.mark.lanes * inner.mark.count, LARGEST_BLOCK)
         inner = inner.body
     nodes = walk(inner.value) if isinstance(inner, Store) else ()
     pick = next((node for node in nodes if isinstance(node, Pick)), None)
@@ -40,14 +41,13 @@ def hoist_picks(statement: Stmt) -> Stmt:
     result = loops.block(
         [Store(picks.name, ZERO, whole, active=size), _with(statement, pick, made)]
     )
-    for name, dtype in zip(heap_names(picks.name), (key.dtype, DType.INT32), strict=True):
-        result = Allocate(Buffer(name, dtype, size, Scope.THREAD), result)
-    return Allocate(picks, result)
+    heap = Buffer(heap_name(picks.name), DType.INT64, size * key.dtype.size // 4, Scope.THREAD)
+    return Allocate(picks, Allocate(heap, result))
 
 
-def heap_names(picks: str) -> tuple[str, str]:
-    """The keys and the positions of the contenders. The store's `active` is their length."""
-    return f"{picks}_Keys", f"{picks}_At"
+def heap_name(picks: str) -> str:
+    """Of the contenders, each twice a key's size. The store's `active` is their number."""
+    return f"{picks}_Heap"
 
 
 def _with(statement: Stmt, old: Value, new: Value) -> Stmt:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from tuner.base.cpus import Architecture
 from tuner.costmodel.outline import Outline
+from tuner.lower.hoist_picks import LARGEST_BLOCK
 from tuner.ops.program import Statement
 from tuner.schedule.loop_steps import parallel, reorder, tile, vectorize
 from tuner.schedule.trace import Trace
@@ -36,7 +37,8 @@ class PickRule:
         blocks = cut(self._extents, (1,) * len(self._rows), chooser.pick("pieces", [*counts, 1]))
         can_balance = count_pieces(self._extents, blocks) > self._threads
         dynamic = can_balance and chooser.pick("threads", ("dynamic", "static")) == "dynamic"
-        vectors = chooser.pick("vectors", (2, 1, 4, 8)) if self._ranks else 1
+        fitting = [n for n in (8, 4, 2, 1) if n * self._lanes <= LARGEST_BLOCK]
+        vectors = chooser.pick("vectors", fitting) if self._ranks else 1
         return PickPlan(vectors, blocks, dynamic)
 
     def apply(self, plan: PickPlan, trace: Trace) -> None:

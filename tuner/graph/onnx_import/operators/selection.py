@@ -84,11 +84,11 @@ def surviving_boxes(
 
         def shared(side: int) -> Term:
             (a, b), (c, d) = both(side), both(side + 2)
-            return where(c < d, c, d) - where(a > b, a, b)
+            length = where(c < d, c, d) - where(a > b, a, b)
+            return where(length > 0, length, 0)
 
         common, (ours, theirs) = shared(0) * shared(1), both(_AREA)
-        touches = (shared(0) > 0) & (shared(1) > 0)
-        return touches & (common / (ours + theirs - common) > iou_threshold)
+        return common / (ours + theirs - common) > iou_threshold
 
     fits = scores.rank == 3 and boxes.shape == (scores.shape[0], scores.shape[2], 4)
     require(fits, f"boxes of shape {list(boxes.shape)} do not fit scores of {list(scores.shape)}")

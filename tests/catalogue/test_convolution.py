@@ -39,6 +39,12 @@ def test_transposed():
             "pad=0,1,2",
             partial(F.conv_transpose3d, stride=(2, 2, 3), padding=(0, 1, 2), groups=2),
         ),
+        # With this many channels, each tap's products are computed apart and then added.
+        case(
+            "conv_transpose2d n=1 c=66 h=3 w=5 k=6 groups=2 kernel=3 stride=2 pad=1 output_pad=1,0",
+            partial(F.conv_transpose2d, stride=2, padding=1, output_padding=(1, 0), groups=2),
+            x=with_nan,
+        ),
     )
 
 

@@ -1,6 +1,7 @@
 """ConvTranspose as a plain convolution with a filter for each phase of the stride.
 
 Every tap that it sums meets an input, where sliding over an input spread out with zeros would not.
+Where most of those filters' taps would be zeros, each product is computed once and they are added.
 """
 
 import math
@@ -18,6 +19,8 @@ from tuner.schedule.operands import within
 
 _FILTERS_FOR_A_TILE = 16
 _MOST_WASTE = 1.08
+_STORING_COSTS = ((1 << 22, 24), (1 << 27, 80))
+"""Up to so many sums, storing one and reading it back takes about as long as so many terms."""
 
 
 @dataclass(frozen=True)
@@ -88,8 +91,14 @@ def conv_transpose(
         kept = whole - pads[axis] - pads[axis + rank]
         require(kept > 0, f"its pads crop all {whole} elements")
         spreads.append(_Spread(kept, kernel[axis], strides[axis], dilations[axis], pads[axis]))
-    spreads = _least_wasteful(spreads, filters)
-    sums = _sums(graph, x, _filters_by_phase(graph, weight, spreads, group), spreads, group)
+    spared = (math.prod(s.taps * s.stride / s.kernel for s in spreads) - 1) * x.shape[1] / group
+    products = math.prod((x.shape[0], group * filters, *kernel, *x.shape[2:]))
+    if any(products <= most and spared > cost for most, cost in _STORING_COSTS):
+        spreads = [replace(spread, is_apart=True) for spread in spreads]
+        sums = _added(graph, _products(graph, x, weight, group), spreads)
+    else:
+        spreads = _least_wasteful(spreads, filters)
+        sums = _sums(graph, x, _filters_by_phase(graph, weight, spreads, group), spreads, group)
 
     def interleaved(at: Point) -> Term:
         phases = [(index + s.before) % s.stride for index, s in zip(at[2:], spreads, strict=True)]
@@ -132,6 +141,39 @@ def _sums(
     rank = len(spreads)
     leading, window = by_phase.shape[: -rank - 1], by_phase.shape[-rank - 1 :]
     return graph.reduce(Op.ADD, (x.shape[0], *leading, *(s.stops for s in spreads)), window, term)
+
+
+def _products(graph: Graph, x: Tensor, weight: Tensor, group: int) -> Tensor:
+    """Of each tap with each pixel: by batch, channel, taps and pixels."""
+
+    def term(at: Point, inner: Point) -> Term:
+        channel = at[1] // filters * depth + inner[0]
+        return (
+            x[(at[0], channel, *at[x.rank :])] * weight[(channel, at[1] % filters, *at[2 : x.rank])]
+        )
+
+    depth, filters = weight.shape[0] // group, weight.shape[1]
+    shape = (x.shape[0], group * filters, *weight.shape[2:], *x.shape[2:])
+    return graph.reduce(Op.ADD, shape, [depth], term)
+
+
+def _added(graph: Graph, products: Tensor, spreads: Sequence[_Spread]) -> Tensor:
+    """The same as `_sums`, with all phases apart."""
+
+    def term(at: Point, taps: Point) -> Term:
+        places, pixels, guards = [], [], []
+        for s, phase, stop, tap in zip(spreads, at[1:], at[-rank:], taps, strict=False):
+            reach = tap * s.stride + phase
+            places.append(reach // s.dilation)
+            pixels.append(stop + s.first_step(phase) - tap)
+            guards.append((reach % s.dilation) * -1)
+        point = (*places, *pixels)
+        is_product = nonnegative(*guards, *within(point, products.shape[2:]))
+        return where(is_product, products[(at[0], at[1 + rank], *point)], 0)
+
+    rank, (batch, channels) = len(spreads), products.shape[:2]
+    shape = (batch, *(s.stride for s in spreads), channels, *(s.stops for s in spreads))
+    return graph.reduce(Op.ADD, shape, [s.taps for s in spreads], term)
 
 
 def _filters_by_phase(

@@ -69,13 +69,13 @@ def onnx_runtime(spec: Spec, arrays: Arrays, threads: int) -> Call:
     return lambda: session.run(["out"], feeds)[0]
 
 
-def pytorch(spec: Spec, arrays: Arrays, threads: int) -> Call:
+def pytorch(spec: Spec, arrays: Arrays, threads: int, device: str = "cpu") -> Call:
     import torch
     from torch.nn import functional
 
     torch.set_num_threads(threads)
     torch.set_grad_enabled(False)
-    x, *rest = (torch.from_numpy(array).clone() for array in arrays.values())
+    x, *rest = (torch.from_numpy(array).to(device, copy=True) for array in arrays.values())
     convolve = functional.conv2d if x.ndim == 4 else functional.conv3d
     options = {name: spec.get(name, 1) for name in ("stride", "dilation", "groups")}
     call = {

@@ -24,6 +24,7 @@ from servers import Fleet, Postgres
 from tuner.base.settings import Settings
 from tuner.driver import batches
 from tuner.driver.engine import Engine
+from tuner.driver.proposing import BATCH
 from tuner.driver.resources import Cores, Resources
 from tuner.store import jobs, trials
 from tuner.store.database import Database
@@ -92,7 +93,7 @@ def search_step(url: str) -> None:
         start = time.perf_counter()
         engine.search(resources, batches.pace(1, all_on_this_host=True))
     seconds = time.perf_counter() - start
-    assert len(trials.pending(db, resources.job.number)) == batches.BATCH
+    assert len(trials.pending(db, resources.job.number)) == BATCH
     print(f"{seconds:.2f} {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f}")
 
 

@@ -11,7 +11,7 @@ import pytest
 import tuner
 from tests.support.processes import TUNER, children_of, is_gone, run_tuner, wait_until
 from tests.support.records import MATMUL
-from tuner.driver import batches
+from tuner.driver.proposing import BATCH
 from tuner.driver.request import JobRequest
 from tuner.driver.submission import new_job
 from tuner.measure.device import LocalDevice
@@ -109,7 +109,7 @@ def test_a_failing_batch_stops_the_job_and_keeps_its_best(monkeypatch):
     monkeypatch.setenv("CC", "./cc")
     with pytest.raises(tuner.TunerError, match=r"8 trials in a row failed.*licence expired"):
         tuner.tune(MATMUL, trials=100, log="log.jsonl")
-    assert len(stored_trials()) == 1 + batches.BATCH
+    assert len(stored_trials()) == 1 + BATCH
     assert len(Path("log.jsonl").read_text().splitlines()) == 1
 
 

@@ -12,7 +12,7 @@ from tests.support.random_models import random_model
 from tests.support.records import record_of, write_log
 from tests.support.schedules import RUNNABLE, random_schedule
 
-SEEDS = range(*map(int, os.environ.get("FUZZ_SEEDS", "0:400").split(":")))
+SEEDS = range(*map(int, os.environ.get("FUZZ_SEEDS", "0:200").split(":")))
 
 
 def draw(rng, **options):

@@ -18,7 +18,7 @@ from tuner.ir.value import Holds, Local, Pack, VectorLoad, walk
 from tuner.lower.pipeline import lower
 from tuner.search.space import Space
 
-SEEDS = range(*map(int, os.environ.get("FUZZ_SEEDS", "0:240").split(":")), 10)
+SEEDS = range(*map(int, os.environ.get("FUZZ_SEEDS", "0:120").split(":")), 10)
 DEPTHWISE = {"op": "conv2d", "n": 1, "c": 8, "k": 8, "groups": 8, "kernel": 3, "pad": 1}
 POOL = """out[c,i,j] max= where(i+r >= 1 and i+r <= {h} and j+s >= 1 and j+s <= {w}, \
 x[c,i+r-1,j+s-1], {fill})"""

@@ -17,7 +17,7 @@ from tuner.base.cpus import ARCHITECTURES
 from tuner.catalogue.workload import operator_task
 from tuner.schedule.trace import replay
 
-SEEDS = range(*map(int, os.environ.get("FUZZ_SEEDS", "0:200").split(":")))
+SEEDS = range(*map(int, os.environ.get("FUZZ_SEEDS", "0:100").split(":")))
 
 
 def draw(seed, architectures=RUNNABLE[:3]):

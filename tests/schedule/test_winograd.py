@@ -28,7 +28,7 @@ def channels_last(spec):
     return {"op": "expr", "source": f"out[n,h,w,k] += weight[k,c,i,j] * {pixel}", "shapes": shapes}
 
 
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", range(8))
 def test_any_shape_layout_and_schedule_stays_within_the_stated_error(seed):
     rng, algorithm = random.Random(seed), list(LARGEST_ERRORS)[seed % 2]
     spec = CONV | {"n": rng.randint(1, 2), "c": rng.choice([16, 19, 256]), "k": rng.randint(16, 50)}

@@ -7,11 +7,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+import pytest
 
 from tests.support.kernels import load_plan
 from tests.support.schedules import random_schedule
 from tuner.base.abi import TensorInfo
 from tuner.base.target import parse_target
+from tuner.catalogue.registry import OPERATORS
 from tuner.catalogue.workload import operator_tasks
 from tuner.codegen.backends import backend_for
 from tuner.codegen.module_plan import plan_module
@@ -21,7 +23,7 @@ from tuner.schedule.trace import replay
 from tuner.search.space import Space
 
 SEEDS = range(*map(int, os.environ.get("FUZZ_SEEDS", "0:1").split(":")))
-ARCH = parse_target(os.environ.get("CATALOGUE_TARGET", "cpu")).arch
+TARGET = parse_target(os.environ.get("CATALOGUE_TARGET", "cpu"))
 """`CATALOGUE_TARGET=opencl` checks every case there instead."""
 _THREADS = 2
 
@@ -41,6 +43,9 @@ class Case:
 
 def check_operators(*cases, seeds=SEEDS):
     """With the default schedules, and with random ones for each seed."""
+    cases = [case for case in cases if TARGET.kind in OPERATORS[case.spec["op"]].targets]
+    if not cases:
+        pytest.skip("these operators are for processors only")
     operators = [operator_tasks(case.spec) for case in cases]
     inputs = [_inputs(case, o.graph.inputs) for case, o in zip(cases, operators, strict=True)]
     expected = [case.oracle(**given) for case, given in zip(cases, inputs, strict=True)]
@@ -61,7 +66,7 @@ def with_nan(array):
 
 def run_graphs(runs, seed=None, scheduled=True):
     """Each run is a graph, its constants' values and its inputs by name. Returns their outputs."""
-    graph, arch = merged([run[0] for run in runs]), ARCH
+    graph, arch = merged([run[0] for run in runs]), TARGET.arch
     kernels = {}
     for key, call in graph.distinct.items():
         program = call.task.program

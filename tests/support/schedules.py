@@ -4,6 +4,8 @@ from contextlib import suppress
 
 from tuner.base.cpus import ARCHITECTURES
 from tuner.base.errors import ScheduleError
+from tuner.base.gpus import Gpu
+from tuner.lower.gpu.pipeline import lower_for_gpu
 from tuner.schedule import loop_steps, program_steps
 from tuner.schedule.operands import operands
 from tuner.schedule.trace import Trace
@@ -14,6 +16,16 @@ RUNNABLE = [arch for arch in ARCHITECTURES.values() if not arch.missing_features
 
 
 def random_schedule(program, arch, rng):
+    """For a GPU, within its limits."""
+    for _ in range(50 if isinstance(arch, Gpu) else 0):
+        trace = _any_schedule(program, arch, rng)
+        with suppress(ScheduleError):
+            lower_for_gpu(trace.tree, frozenset(), arch)
+            return trace
+    return _any_schedule(program, arch, rng)
+
+
+def _any_schedule(program, arch, rng):
     if rng.random() < 0.5:
         space = Space(program, arch, rng.choice([1, 2, 3]))
         return space.trace(space.candidate({}, rng))
@@ -21,7 +33,8 @@ def random_schedule(program, arch, rng):
     for number in range(rng.randrange(5)):
         with suppress(ScheduleError):
             _change_program(trace, f"s9_{number}", rng)
-    for change, chance in ((_tile_and_reorder, 0.9), (_attach, 0.8), (_mark, 0.9)):
+    mark = _mark_for_gpu if isinstance(arch, Gpu) else _mark
+    for change, chance in ((_tile_and_reorder, 0.9), (_attach, 0.8), (mark, 0.9)):
         for statement in reversed(trace.program.statements):
             if rng.random() < chance:
                 with suppress(ScheduleError):
@@ -100,3 +113,23 @@ def _mark(trace, statement, rng):
             )
         else:
             trace.apply(loop_steps.unroll, statement.name, loop, rng.choice([2, 4, 8]))
+
+
+def _mark_for_gpu(trace, statement, rng):
+    loops = [level.loop.name for level in _nest(trace, statement.name).levels]
+    with suppress(ScheduleError):
+        trace.apply(loop_steps.parallel, statement.name, tuple(loops[: rng.randint(1, 2)]), False)
+    for _ in range(3):
+        with suppress(ScheduleError):
+            start = rng.randrange(len(loops) or 1)
+            bound = loops[start : start + rng.randint(1, 2)]
+            counts = tuple((loop, rng.choice([2, 3, 4, 8, 16, 32, 64])) for loop in bound)
+            trace.apply(loop_steps.bind_threads, statement.name, counts)
+            break
+    for loop in loops[-3:]:
+        with suppress(ScheduleError):
+            if rng.random() < 0.3:
+                trace.apply(loop_steps.unroll, statement.name, loop, rng.choice([2, 4, 8]))
+    for level in _nest(trace, statement.name).levels:
+        if level.producers and not level.mark and rng.random() < 0.7:
+            trace.apply(loop_steps.double_buffer, statement.name, level.loop.name)

@@ -1,12 +1,13 @@
 """From a schedule to a module's binary, for each kind of target."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache, partial
 from typing import Any, Generic, TypeVar
 
 from tuner.base.bundle import write_bundle
 from tuner.base.cpus import Architecture
+from tuner.base.errors import InputError
 from tuner.base.gpus import KINDS, Gpu
 from tuner.base.target import Arch
 from tuner.codegen import toolchain
@@ -128,6 +129,13 @@ class GpuBackend(Backend[GpuKernelSource]):
 
     def _print(self, kernel: Kernel, symbol: str) -> GpuKernelSource:
         return print_gpu_kernel(kernel, self._dialect, symbol)
+
+
+def check_tasks(tasks: Iterable[Task], target: str) -> None:
+    """Refuses by name what is no tensor expression, unless the target is a processor."""
+    for task in tasks if (kind := target.partition(":")[0]) in KINDS else ():
+        if any(statement.pick for statement in task.program.statements):
+            raise InputError(f"target: {task.label} does not run on {kind}; only on cpu")
 
 
 def backend_for(arch: Arch) -> Backend[Any]:

@@ -14,6 +14,8 @@ from tuner.base.errors import InputError, TunerError
 from tuner.base.files import PathLike, as_path
 from tuner.base.target import CPU, Target
 from tuner.base.trial import TrialStatus
+from tuner.catalogue.registry import check_target
+from tuner.codegen.backends import check_tasks
 from tuner.codegen.c_module import check_prefix
 from tuner.driver import lookup
 from tuner.driver.compiled_folder import write_folder
@@ -45,6 +47,8 @@ class Build:
     threads: int
     choices: Mapping[str, Iterator[Choice]]
     """By the tasks' keys, best first."""
+    untunable: frozenset[str]
+    """The keys of tasks that exist only because an operator's constants were not given."""
 
 
 def compile(
@@ -106,6 +110,8 @@ def plan_build(
     warn: Warn,
 ) -> Build:
     graph, target = source.graph, lookup.resolve_target(target_name, entries, warn)
+    check_target(source.name, target.name)
+    check_tasks((call.task for call in graph.calls), target.name)
     if target.kind != CPU:
         threads = target.threads(threads, 1)
     elif threads is None:
@@ -116,7 +122,7 @@ def plan_build(
         bench = Workbench(call.task, target.arch, threads, call.fixed)
         keys = [key, source.tuned_keys.get(key, key)]
         choices[key] = lookup.choices(bench, keys, target, entries, warn)
-    return Build(graph, target, threads, choices)
+    return Build(graph, target, threads, choices, source.untunable)
 
 
 def first_that_work(build: Build, strict: bool) -> dict[str, tuple[Choice, BuiltKernel]]:
@@ -124,7 +130,8 @@ def first_that_work(build: Build, strict: bool) -> dict[str, tuple[Choice, Built
     calls, chosen = build.graph.distinct, dict[str, tuple[Choice, BuiltKernel]]()
     while pending := {key: next(build.choices[key]) for key in calls if key not in chosen}:
         if strict:
-            _check_tuned([(calls[key].task.label, choice) for key, choice in pending.items()])
+            tunable = (key for key in pending if key not in build.untunable)
+            _check_tuned([(calls[key].task.label, pending[key]) for key in tunable])
         orders = [Order(calls[key], [choice.steps]) for key, choice in pending.items()]
         results = build_kernels(orders, build.target.arch, build.threads)
         for (key, choice), [built] in zip(pending.items(), results, strict=True):

@@ -13,6 +13,7 @@ from tuner.base.target import parse_target
 from tuner.driver import batches
 from tuner.driver.final_round import build_entrants, conclude, run_final_round
 from tuner.driver.model_rounds import ModelRounds, default_failure
+from tuner.driver.proposing import BATCH, default_trial, new_trials
 from tuner.driver.resources import Resources
 from tuner.driver.submission import job_tasks
 from tuner.driver.trial_timing import run_limit_s, time_trials
@@ -67,8 +68,8 @@ class Engine:
         with self._ending_on_failure(task):
             time_trials(db, resources, self._bench(job, task), pending, self._on_trial)
             trials.drop_pending(db, task, only=pending)
-            recent = [trial.outcome for trial in trials.latest(db, task.id, batches.BATCH)]
-            if len(recent) == batches.BATCH and not any(outcome.samples_ms for outcome in recent):
+            recent = [trial.outcome for trial in trials.latest(db, task.id, BATCH)]
+            if len(recent) == BATCH and not any(outcome.samples_ms for outcome in recent):
                 last = recent[0]
                 error = f"{len(recent)} trials in a row failed ({last.status}: {last.message})"
                 self._stop_searching(resources.job.task(task.id), error=error)
@@ -102,7 +103,7 @@ class Engine:
     def _propose(self, job: JobRow, task: JobTaskRow, count: int) -> None:
         db, bench = self._db, self._bench(job, task)
         if not _has_default(task):
-            default = batches.default_trial(bench)
+            default = default_trial(bench)
             trials.add(db, task, [default])
             if default.outcome.message:
                 jobs.update_task(db, task, phase=Phase.ENDED, error=default.outcome.message)
@@ -114,7 +115,7 @@ class Engine:
             trials.of_other_tasks(db, job, task),
             [record.decisions for record in relatives[:_HINTS]],
         )
-        batch = batches.new_trials(bench, knowledge, job.seed, count, task.default_ms or 0)
+        batch = new_trials(bench, knowledge, job.seed, count, task.default_ms or 0)
         if batch is None:
             self._stop_searching(task, note="the space is exhausted: every schedule was tried")
         else:
@@ -133,7 +134,7 @@ class Engine:
         db, job = self._db, resources.job
         bench, seconds = self._bench(job, task), batches.final_round_s(job)
         standing = records.best(db, task.task_key, job.target, job.threads)
-        with resources.building(batches.BATCH):
+        with resources.building(BATCH):
             known = trials.of_same_task(db, job, task)
             entrants = build_entrants(bench, known, standing, seconds, task.default_ms or 1)
         with resources.device() as device:

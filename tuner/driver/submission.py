@@ -9,6 +9,7 @@ from tuner.base.trial import Decisions, Steps
 from tuner.base.version import VERSION
 from tuner.catalogue.tasks import OperatorTasks
 from tuner.catalogue.workload import check_targets, workload_operators
+from tuner.codegen.backends import check_tasks
 from tuner.codegen.toolchain import check_toolchain
 from tuner.driver.request import JobRequest, is_model
 from tuner.ops.task import Task, digest
@@ -46,6 +47,7 @@ def new_job(
             graph = operators[names[0]].as_tuned
     check_targets(request.workload, asked_target(request.target or "cpu"))
     target, threads = _on_this_machine(request) if is_local else _as_asked(request)
+    check_tasks((task for _, task in tasks), target)
     rows: dict[str, JobTaskRow] = {}
     for label, task in tasks:
         facts = {"task_key": task.key, "family": task.family, "flops": task.flops}

@@ -20,7 +20,9 @@ def share_offsets(body: Stmt) -> Stmt:
     names = (f"At{number}" for number in itertools.count())
 
     def visit(statement: Stmt) -> Stmt:
-        return loops.map_children(statement, scope if isinstance(statement, For | If) else visit)
+        return loops.map_children(
+            statement, scope if isinstance(statement, For | If | Let) else visit
+        )
 
     def scope(statement: Stmt) -> Stmt:
         uses = Counter(Index(offset.terms) for offset in _offsets(statement) if offset.terms)
@@ -35,8 +37,8 @@ def share_offsets(body: Stmt) -> Stmt:
 
 
 def _offsets(statement: Stmt) -> Iterator[Index]:
-    """Those outside any inner loop or branch."""
-    if not isinstance(statement, For | If):
+    """Those outside any inner loop, branch or definition."""
+    if not isinstance(statement, For | If | Let):
         if isinstance(statement, Store):
             yield statement.offset
         for value in loops.own_values(statement):
@@ -50,7 +52,7 @@ def _shorten(statement: Stmt, bases: Mapping[Index, str]) -> Stmt:
         name = bases.get(Index(offset.terms))
         return variable(name) + offset.const if name else offset
 
-    if isinstance(statement, For | If):
+    if isinstance(statement, For | If | Let):
         return statement
     if isinstance(statement, Store):
         statement = replace(statement, offset=shorten(statement.offset))

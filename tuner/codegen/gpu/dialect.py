@@ -17,6 +17,8 @@ class Dialect:
     """From source to what the driver loads."""
     compiler: Callable[[], str]
     """Describes what `build` would use, or raises `InputError` with what to install."""
+    unrolls_branches: bool = True
+    """Whether its compilers may be asked to unroll a loop that branches."""
 
 
 def read_prelude(name: str) -> str:

@@ -52,7 +52,7 @@ def print_gpu_kernel(kernel: Kernel, dialect: Dialect, symbol: str) -> GpuKernel
     offsets, scratch_bytes = end_to_end({buffer: buffer.bytes for buffer in scratch})
 
     def functions(stages: list[Stage]) -> str:
-        lines = (StagePrinter(helpers, s).kernel(stage_name(symbol, s)) for s in stages)
+        lines = (StagePrinter(helpers, dialect, s).kernel(stage_name(symbol, s)) for s in stages)
         return "\n\n".join(map("\n".join, lines))
 
     def launch(stage: Stage) -> StageLaunch:

@@ -7,4 +7,6 @@ OPENCL = Dialect(
     float32_suffix="",
     build=lambda source, _: source.encode(),
     compiler=lambda: "the device's driver",
+    # PoCL 3.1 then loses the stores that follow under the same condition.
+    unrolls_branches=False,
 )

@@ -1,12 +1,15 @@
 """Prints one stage as a GPU kernel, in the macros that every dialect's prelude defines."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from tuner.codegen.c_helpers import CType, Helpers
 from tuner.codegen.c_printer import Printer, indented
+from tuner.codegen.gpu.dialect import Dialect
 from tuner.ir import loops as ir
 from tuner.ir import value as v
 from tuner.ir.index import Div, Index, Mod
+from tuner.lower.gpu.name_divisions import has_no_minus, is_guard
 from tuner.lower.gpu.pipeline import block_buffers, grid_of
 
 _INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long"}
@@ -15,8 +18,9 @@ _COMPONENTS = "xyzw"
 
 
 class StagePrinter(Printer):
-    def __init__(self, helpers: Helpers, stage: ir.Stage) -> None:
+    def __init__(self, helpers: Helpers, dialect: Dialect, stage: ir.Stage) -> None:
         super().__init__(helpers)
+        self._dialect = dialect
         self._stage, self._shared = stage, block_buffers(stage.body)
         self.index_type = "int" if _reach(stage) < 2**31 else "int64_t"
 
@@ -35,13 +39,16 @@ class StagePrinter(Printer):
 
     def division(self, atom: Div | Mod) -> str:
         """Unsigned where that is safe: it takes half the instructions."""
-        if atom.by & (atom.by - 1) and self.index_type == "int" and _has_no_minus(atom.arg):
+        if atom.by & (atom.by - 1) and self.index_type == "int" and has_no_minus(atom.arg):
             sign = "/" if isinstance(atom, Div) else "%"
             return f"(int)((uint32_t)({self.index(atom.arg)}) {sign} {atom.by}u)"
         return super().division(atom)
 
     def statement(self, statement: ir.Stmt) -> Iterator[str]:
         match statement:
+            case ir.For(mark=ir.Unroll(), body=body) if not self._dialect.unrolls_branches:
+                branches = any(isinstance(inner, ir.If) for inner in ir.walk(body))
+                yield from self._loop(replace(statement, mark=None) if branches else statement)
             case ir.Barrier(global_memory):
                 yield "TT_GLOBAL_BARRIER;" if global_memory else "TT_BARRIER;"
             case ir.CombineLanes(variable, combine, lanes):
@@ -72,6 +79,9 @@ class StagePrinter(Printer):
                 return self._loaded(f"{name}.{_COMPONENTS[lane]}", dtype)
             case v.Call(v.Op.SELECT, (condition, first, second), lanes=lanes) if lanes > 1:
                 return f"{self.value(condition)} ? {self.value(first)} : {self.value(second)}"
+            case v.Call(v.Op.AND, (first, second)) if is_guard(value):
+                # Without a short circuit, which would become a branch.
+                return f"({self.value(first)} & {self.value(second)})"
         return super().value(value)
 
     def _wide(self, tensor: str, offset: Index, vector_type: str) -> str:
@@ -85,14 +95,6 @@ def _vector_type(vector: v.Value) -> str:
     if dtype.is_float:
         return f"{_FLOATS[dtype.size]}{v.lanes_of(vector)}"
     return f"{'u' * dtype.is_unsigned}{_INTEGERS[dtype.size]}{v.lanes_of(vector)}"
-
-
-def _has_no_minus(index: Index) -> bool:
-    """Then it is not negative, since no loop's variable is."""
-    return index.const >= 0 and all(
-        scale > 0 and (not isinstance(atom, Div) or _has_no_minus(atom.arg))
-        for atom, scale in index.terms
-    )
 
 
 def _reach(stage: ir.Stage) -> int:

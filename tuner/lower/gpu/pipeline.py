@@ -14,10 +14,12 @@ from tuner.lower.build_loops import build_loops
 from tuner.lower.gpu.block import THREAD, digit
 from tuner.lower.gpu.double_buffer import double_buffer
 from tuner.lower.gpu.map_threads import map_threads
+from tuner.lower.gpu.name_divisions import name_divisions
 from tuner.lower.gpu.place_barriers import place_barriers
 from tuner.lower.gpu.privatize import privatize
 from tuner.lower.gpu.unroll_guarded import unroll_guarded
 from tuner.lower.gpu.widen_accesses import WIDEST_BYTES, widen_accesses
+from tuner.lower.share_offsets import share_offsets
 from tuner.schedule.tree import Domain
 
 BLOCK = "tt_block"
@@ -64,6 +66,7 @@ def _lower_stage(stage: Stage, gpu: Gpu) -> Stage:
     _check_limit(stage, private_bytes, _MOST_PRIVATE_BYTES, "bytes for each thread")
     body = place_barriers(body, stage.writes)
     body = widen_accesses(body, {b.name: b for b in (*stage.reads, stage.writes, *shared)})
+    body = share_offsets(name_divisions(body, frozenset(facts.ranges)))
 
     body, stride = block.define_coordinates(body), 1
     for name, extent in reversed(grid.items()):

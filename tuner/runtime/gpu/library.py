@@ -128,7 +128,7 @@ class GpuLibrary:
         memories = {input_memory(n): place for n, (place, _) in enumerate(self._inputs)}
         memories |= {output_memory(n): place for n, (place, _) in enumerate(self._outputs)}
         memories[WORKSPACE] = Pointer(allocate(plan.memories[WORKSPACE]))
-        self._bound, self._lock = BoundBundle(bundle, memories), threading.RLock()
+        self.bound, self._lock = BoundBundle(bundle, memories), threading.RLock()
 
     def run(self, inputs: ctypes.Array[Any], outputs: ctypes.Array[Any], workspace: int) -> bool:
         """Returns whether every index in the inputs was in range."""
@@ -137,7 +137,7 @@ class GpuLibrary:
             for (place, size), address in zip(self._inputs, inputs, strict=True):
                 if size:
                     driver.write(place, address, size)
-            self._bound.play()
+            self.bound.play()
             for (place, size), address in zip(self._outputs, outputs, strict=True):
                 if size:
                     driver.read(place, address, size)
@@ -148,6 +148,6 @@ class GpuLibrary:
     ) -> list[float]:
         with self._lock:
             self.run(inputs, outputs, workspace)
-            times = self._bound.profile(calls)
+            times = self.bound.profile(calls)
             self._bundle.take_bad_index()
             return times

@@ -18,11 +18,11 @@ from tuner.search.gpu.groups import Contraction
 from tuner.search.gpu.nests import POWERS_OF_TWO, fitting
 from tuner.search.gpu.traffic import WIDEST
 
-_THREAD_TILES = (4, 8, 2, 1)
+_THREAD_TILES = (4, 8, 2, 1, 16)
 _THREAD_COUNTS = (16, 8, 32, 4)
 _DEPTHS = (8, 16, 32, 4)
 _MOST_THREADS = 256
-_MOST_SUM_BYTES = 256
+_MOST_SUM_BYTES = 512
 _MOST_STAGED = 24
 """A thread's share of one step's copies, which it holds in registers meanwhile."""
 _WARP_COLUMNS = 8

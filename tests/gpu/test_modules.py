@@ -1,0 +1,180 @@
+"""Whole models and compiled folders on a GPU, and what a user is told when there is none."""
+
+import json
+import multiprocessing
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import numpy as np
+import pytest
+import zoo
+
+import tuner
+from tests.support.models import (
+    NETWORK_SHAPES,
+    assert_matches,
+    assert_module_matches,
+    network,
+    onnx_runtime,
+)
+from tests.support.processes import ROOT, run_tuner
+from tuner.base.bundle import read_bundle
+from tuner.base.target import parse_target
+from tuner.catalogue.workload import operator_task
+from tuner.driver.workbench import Workbench
+from tuner.measure.device import CandidateError, LocalDevice
+
+SMALL = {"op": "dense", "m": 9, "k": 33, "n": 20, "bias": True}
+LOOK_UP = {"op": "gather", "shape": [4, 5], "index_shape": [3]}
+
+
+@pytest.mark.parametrize("name", ["torch-resnet18", "minilm-3x37"])
+def test_a_network_matches_onnx_runtime(opencl, name):
+    if name.startswith("torch"):
+        pytest.importorskip("torch")
+    case = zoo.MODELS[name]()
+    shapes = {name: array.shape for name, array in case.inputs(0).items()}
+    module = tuner.compile(case.model, input_shapes=shapes, target="opencl")
+    for inputs in map(case.inputs, (0, 1)):
+        assert_matches(module.run(inputs), onnx_runtime(case.model, inputs))
+
+
+def test_a_model_is_tuned_saved_and_loaded(opencl):
+    options = {"input_shapes": NETWORK_SHAPES, "log": "log.jsonl"}
+    job = tuner.tune(network(), target="opencl", trials=4, **options)
+    assert (job.target, job.default_ms > 0) == (opencl.name, True)
+    tuner.compile(network(), strict=True, name="net", **options).save("out")
+    files = {"manifest.json", "net.cl", "net.zip", "records.jsonl", "weights.bin"}
+    assert {path.name for path in Path("out").iterdir()} == files
+    assert_module_matches(tuner.load("out"), network())
+    with pytest.raises(tuner.InputError, match="threads: it is for processors"):
+        tuner.load("out", threads=2)
+    assert "conv" in run_tuner("run", "out", "--profile").stdout
+
+
+def test_a_bad_index_is_reported_once_and_threads_share_a_module(opencl):
+    module = tuner.compile(LOOK_UP, target="opencl")
+    table, results = np.arange(20, dtype=np.float32).reshape(4, 5), {}
+    with pytest.raises(tuner.InputError, match="indices"):
+        module.run({"x": table, "indices": np.array([0, 4, 1])})
+
+    def look_up(row):
+        results[row] = [
+            module.run({"x": table, "indices": np.full(3, row)})["out"] for _ in "abcde"
+        ]
+
+    threads = [threading.Thread(target=look_up, args=(row,)) for row in range(4)]
+    for action in ("start", "join"):
+        for thread in threads:
+            getattr(thread, action)()
+    assert all((np.array(results[row]) == table[row]).all() for row in range(4))
+
+    def in_a_fork():
+        with pytest.raises(tuner.InputError, match="after a fork"):
+            look_up(0)
+
+    child = multiprocessing.get_context("fork").Process(target=in_a_fork)
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0
+
+
+def test_cuda_is_compiled_with_no_gpu_and_its_folder_says_what_it_needs():
+    tuner.compile(SMALL, target="cuda:sm_80", name="k").save("out")
+    assert "__global__" in Path("out/k.cu").read_text()
+    plan, codes = read_bundle(Path("out/k.zip").read_bytes())
+    assert (plan.architecture, codes[0][:4]) == ("sm_80", b"\x7fELF")
+    for damaged in (b"PK\3\4", Path("out/k.zip").read_bytes()[:-30]):
+        with pytest.raises(tuner.InputError, match="damaged"):
+            read_bundle(damaged)
+
+
+def test_cuda_tunes_compiles_and_runs_through_the_driver_api(stand_in):
+    spec = json.dumps(SMALL)
+    job = json.loads(
+        run_tuner("tune", spec, "--target", "cuda", "--trials", 3, "--json", "-o", "log").stdout
+    )
+    assert (job["target"], job["trials_done"]) == ("cuda:sm_90:stand-in", 3)
+    run_tuner("compile", spec, "--log", "log", "--strict", "-o", "out")
+    assert "ms" in run_tuner("bench", "out").stdout
+    failures = {
+        "its device is a cuda:sm_80; compile for that": {"STAND_IN_MAJOR": "8"},
+        "is an sm_50; use one of sm_75": {"STAND_IN_MAJOR": "5"},
+        "CUDA_ERROR_NO_DEVICE; check nvidia-smi": {"STAND_IN_NO_DEVICE": "1"},
+    }
+    for message, settings in failures.items():
+        assert message in run_tuner("bench", "out", status=2, **settings).stderr
+    assert (
+        "too little device memory" in run_tuner("bench", "out", status=1, STAND_IN_MIB="0").stderr
+    )
+
+
+@pytest.mark.parametrize(
+    ("fault", "status", "message"),
+    [
+        ("if (tt_thread) TT_BARRIER;", "crash", "CUDA_ERROR_LAUNCH_FAILED"),
+        ("out[-1] = 0;", "wrong_result", "writes outside out"),
+        ("return;", "wrong_result", "leaves 180 elements of out unwritten"),
+    ],
+)
+def test_a_faulty_cuda_kernel_costs_only_its_own_trial(stand_in, fault, status, message):
+    spec = {"op": "softmax", "rows": 9, "cols": 20}
+    bench = Workbench(operator_task(spec), parse_target("cuda:sm_90").arch, 1, frozenset())
+    plan = bench._generate(json.dumps(bench.default_steps))
+    [kernel], start = plan.kernels, "tt_thread = TT_THREAD;"
+    broken = type(kernel)(**vars(kernel) | {"run": kernel.run.replace(start, start + fault)})
+    bad, good = (
+        bench.backend.link(plan, [bench.backend.build_object(k)], "k") for k in (broken, kernel)
+    )
+    device = LocalDevice()
+    with pytest.raises(CandidateError, match=message) as error:
+        device.check(bench.problem, [bad], 60)
+    assert error.value.status == status
+    assert device.check(bench.problem, [good], 60)[0] > 0
+    device.close()
+
+
+def without(*modules):
+    program = f"import sys; sys.modules.update(dict.fromkeys({modules})); import tuner.__main__"
+    return [sys.executable, "-c", program]
+
+
+@pytest.mark.parametrize(
+    ("command", "settings", "message"),
+    [
+        (["tune", "--target", "opencl"], {"missing": "pyopencl"}, 'pip install ".[opencl]"'),
+        (["tune", "--target", "cuda"], {"missing": "cuda"}, 'pip install ".[cuda]"'),
+        (
+            ["compile", "--target", "cuda:sm_80"],
+            {"missing": "cuda", "PATH": ""},
+            "no CUDA compiler",
+        ),
+        (["compile", "--target", "cuda:sm_81"], {}, "did you mean"),
+        (["compile", "--target", "cpu:aarch64"], {"TUNER_CC_AARCH64": "absent"}, "was not found"),
+        (["tune", "--target", "opencl"], {"TUNER_OPENCL_DEVICE": "7:7"}, "one of 0:0"),
+        (["tune", "--target", "opencl", "--threads", "2"], {}, "it is for processors"),
+    ],
+)
+def test_what_is_missing_is_named(opencl, monkeypatch, command, settings, message):
+    for name, value in settings.items():
+        monkeypatch.setenv(name, value)
+    program = without(settings.get("missing", "nothing"))
+    command = [*program, *command, json.dumps(SMALL), "-o", "out"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, message in " ".join(done.stderr.split())) == (2, True), done.stderr
+
+
+def test_the_gpu_benchmark_runs_without_the_service(stand_in):
+    pytest.importorskip("torch")
+    for package in ("sqlalchemy", "celery", "fastapi", "httpx", "typer", "pydantic_settings"):
+        Path(f"{package}.py").write_text("raise ImportError('a bare host lacks it')")
+    script = [sys.executable, ROOT / "benchmarks/gpu.py", "--peer", "cpu", "--time", "0"]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", str(Path.cwd()))
+        done = subprocess.run(
+            [*script, "--rounds", "1", "conv-depthwise"], capture_output=True, text=True
+        )
+    assert done.returncode == 0, done.stderr
+    assert "| conv-depthwise |" in done.stdout

@@ -75,15 +75,10 @@ def test_integers_wrap_and_divide_as_in_numpy():
     check_operators(expr(source, {"a": [37], "b": [37]}, dtypes, oracle, inputs))
 
 
-@pytest.mark.parametrize("stray", [8, -9, 2**31 - 1])
-def test_a_lane_out_of_range_fails_the_run(stray):
-    shapes, at = {"x": [8], "at": [40]}, np.zeros(40, np.int32)
-    spec = {
-        "op": "expr",
-        "source": "out[i] = x[at[i]]",
-        "shapes": shapes,
-        "dtypes": {"at": "int32"},
-    }
-    at[17] = stray
-    with pytest.raises(tuner.InputError, match=f"at holds the index {stray}, but its table has 8"):
-        tuner.compile(spec).run({"x": np.zeros(8, np.float32), "at": at})
+def test_a_lane_out_of_range_fails_the_run():
+    spec = {"op": "expr", "source": "out[i] = x[at[i]]", "dtypes": {"at": "int32"}}
+    module, at = tuner.compile(spec | {"shapes": {"x": [8], "at": [40]}}), np.zeros(40, np.int32)
+    for stray in (8, -9, 2**31 - 1):
+        at[17] = stray
+        with pytest.raises(tuner.InputError, match=f"index {stray}, but its table has 8"):
+            module.run({"x": np.zeros(8, np.float32), "at": at})

@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 
 import tuner
-from tests.support.catalogue import Case, check_operators
+from tests.support.catalogue import Case, check_operators, run_graphs
 from tests.support.models import assert_matches, onnx_runtime
 from tests.support.nodes import node_model, run_node
+from tuner.driver.models import open_model
 
 
 def stack(op, lengths=None, **fields):
@@ -51,10 +52,11 @@ def test_a_node_with_peepholes_clipping_and_a_nan_runs_backwards():
     x, w, r, peepholes = (rng.uniform(-2, 2, shape).astype(np.float32) for shape in shapes)
     inputs = [x, w, r, None, None, None, None, peepholes]
     model, feeds = node_model("LSTM", inputs, 3, hidden_size=5, direction="reverse", clip=1.5)
-    module = tuner.compile(model, threads=2)
-    assert_matches(module.run(feeds), onnx_runtime(model, feeds))
-    x[3, 1, 0] = np.nan
-    spoilt = np.isnan(module.run(feeds)["out0"][:, 0])
+    tasks, poisoned = open_model(model, None, None).extract(), x.copy()
+    poisoned[3, 1, 0] = np.nan
+    clean, other = run_graphs([(*tasks, feeds), (*tasks, feeds | {"in0": poisoned})])
+    assert_matches(clean, onnx_runtime(model, feeds))
+    spoilt = np.isnan(other["out0"][:, 0])
     assert spoilt[:4, 1].all()
     assert spoilt.sum() == spoilt[:4, 1].size
 

@@ -4,9 +4,10 @@ import torch
 from onnx import helper
 
 import tuner
-from tests.support.catalogue import Case, check_operators, with_nan
+from tests.support.catalogue import Case, check_operators, run_graphs, with_nan
 from tests.support.models import onnx_runtime
 from tests.support.nodes import node_model, run_node
+from tuner.driver.models import open_model
 
 
 def with_ties(array):
@@ -89,7 +90,7 @@ def test_lists_of_varying_length_are_padded_and_counted():
     check_operators(
         nms(batch=2, classes=3, boxes=77, most=9, score_threshold=0.8),
         nms(boxes=700, most=40, iou_threshold=0.02),
-        nms(lambda s: with_nan(s), classes=2, boxes=5, most=8, centred=True, score_threshold=-0.5),
+        nms(with_nan, classes=2, boxes=5, most=8, centred=True, score_threshold=-0.5),
         nms(boxes=33, most=1, score_threshold=2),
         ctc(lambda x: with_nan(with_ties(x)), steps=23, batch=3, classes=3),
         ctc(np.asarray, [0, 6], steps=7, batch=2, classes=37, blank=-1, merge_repeated=False),
@@ -105,7 +106,7 @@ def test_a_model_gives_its_boxes_with_a_count_and_may_not_read_them():
     )
     expected = onnx_runtime(model, feeds)["out0"]
     constants = {name: feeds.pop(name) for name in ("in2", "in3", "in4")}
-    results = tuner.compile(model, constants=constants).run(feeds)
+    [results] = run_graphs([(*open_model(model, None, constants).extract(), feeds)])
     assert 0 < results["out0_count"] == len(expected) < len(results["out0"])
     np.testing.assert_array_equal(results["out0"][: len(expected)], expected)
     assert (results["out0"][len(expected) :] == -1).all()

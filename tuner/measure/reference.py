@@ -38,7 +38,12 @@ def make_problem(program: Program, launch: Launch) -> Problem:
     if _clamped_share(program, problem) > 0.5:
         return _with_smaller_scales(program, problem)
     if _finite_share(problem) < 0.9:
-        return max(problem, _problem(program, replace(launch, positive=True)), key=_finite_share)
+        positive = replace(launch, positive=True)
+        # With weights below a half, a mean of neighbouring pixels is a pixel too.
+        weights = (t.label for t in program.inputs if t.constant and t.dtype.is_float)
+        light = replace(positive, bounds=dict.fromkeys(weights, 0.5) | dict(launch.bounds))
+        others = [positive, light] if light != positive else [positive]
+        return max(problem, *(_problem(program, other) for other in others), key=_finite_share)
     return problem
 
 

@@ -249,7 +249,7 @@ def _position_limits(value: Value, limit: int) -> Iterator[tuple[str, int]]:
             parts = [(coordinate, int(end))]
         case Call(Op.SELECT, (Call(Op.AND) as check, *_)) if any(_position_limits(check, limit)):
             parts = [(check, limit)]
-        case Call(Op.SELECT | Op.AND):
+        case Call(Op.SELECT | Op.AND | Op.NOT):
             pass
         case _ if not value.dtype.is_integer:
             return

@@ -15,9 +15,6 @@ from tuner.ir.index import ZERO
 from tuner.ir.value import Op
 from tuner.ops.functions import Array
 
-_AREA = 4
-"""Where a box's area stands, after the low ends and the high ends of its two sides."""
-
 
 def top_k(
     graph: Graph, x: Tensor, k: Array, *, axis: int = -1, largest: int = 1, sorted: int = 1
@@ -78,34 +75,33 @@ def surviving_boxes(
     def is_high(row: Point, box: Term) -> Term:
         return nonnegative() if score_threshold is None else score(row, box) > score_threshold
 
+    def sides(row: Point, box: Term) -> list[tuple[Term, Term]]:
+        a, b, c, d = (boxes.take((row[0], ZERO, ZERO + n), 1, box) for n in range(4))
+        if is_centred:
+            return [(at - size * 0.5, at + size * 0.5) for at, size in ((a, c), (b, d))]
+        return [(_lesser(*ends), _greater(*ends)) for ends in ((a, c), (b, d))]
+
     def overlap(row: Point, one: Term, other: Term) -> Term:
-        def both(field: int) -> list[Term]:
-            return [fields.take((row[0], ZERO + field, ZERO), 2, box) for box in (one, other)]
-
-        def shared(side: int) -> Term:
-            (a, b), (c, d) = both(side), both(side + 2)
-            length = where(c < d, c, d) - where(a > b, a, b)
-            return where(length > 0, length, 0)
-
-        common, (ours, theirs) = shared(0) * shared(1), both(_AREA)
-        return common / (ours + theirs - common) > iou_threshold
+        both = sides(row, one), sides(row, other)
+        ours, theirs = ((top - low) * (end - start) for (low, top), (start, end) in both)
+        shared = (_lesser(a[1], b[1]) - _greater(a[0], b[0]) for a, b in zip(*both, strict=True))
+        high, wide = (_greater(length, 0) for length in shared)
+        return high * wide / (ours + theirs - high * wide) > iou_threshold
 
     fits = scores.rank == 3 and boxes.shape == (scores.shape[0], scores.shape[2], 4)
     require(fits, f"boxes of shape {list(boxes.shape)} do not fit scores of {list(scores.shape)}")
-    fields, (*rows, extent) = _box_fields(graph, boxes, is_centred), scores.shape
+    require(boxes.dtype.is_float, f"its boxes must be floats, not {boxes.dtype}")
+    *rows, extent = scores.shape
     return pick(graph, rows, count, extent, score, eligible=is_high, conflict=overlap)
 
 
-def _box_fields(graph: Graph, boxes: Tensor, is_centred: bool) -> Tensor:
-    def element(at: Point) -> Term:
-        a, b, c, d = (boxes[at[0], at[2], ZERO + n] for n in range(4))
-        if is_centred:
-            ends = [a - c * 0.5, b - d * 0.5, a + c * 0.5, b + d * 0.5]
-        else:
-            ends = [apply(op, *side) for op in (Op.MIN, Op.MAX) for side in ((a, c), (b, d))]
-        return chosen(at[1], [*ends, (ends[2] - ends[0]) * (ends[3] - ends[1])])
+def _lesser(a: Term, b: Term) -> Term:
+    """One instruction, since it need not pass on a NaN."""
+    return where(a < b, a, b)
 
-    return graph.define((boxes.shape[0], _AREA + 1, boxes.shape[1]), element)
+
+def _greater(a: Term, b: Term | float) -> Term:
+    return where(a > b, a, b)
 
 
 def non_max_suppression(

@@ -55,8 +55,7 @@ def narrow_function(kind: str, ctype: CType, arch: Architecture) -> Function | N
         case "load_first":
             return "$T", "const $P *p, int n", "return tt_load_part_$V(p, 0, n);"
         case "load_part":
-            reads = (f"from <= {i} && {i} < to ? p[{i} - from] : 0" for i in lanes)
-            return "$T", "const $P *p, int from, int to", _from_lanes(", ".join(reads))
+            return "$T", "const $P *p, int from, int to", _load_part(ctype, arch)
         case "gather":
             reads = (f"{i} < n ? p[{i}*stride] : 0" for i in lanes)
             return "$T", "const $P *p, int64_t stride, int n", _from_lanes(", ".join(reads))
@@ -114,6 +113,20 @@ def _load(ctype: CType, arch: Architecture) -> str:
     fused = _widening(ctype, f'"{_X86_WIDENING[ctype.dtype]} %1, %0" : "=v"(r) : "m"(*from)')
     direct = f"const ${{V}}u *from = (const ${{V}}u *)p;\n{fused}"
     return f"#ifdef __SANITIZE_ADDRESS__\n{plain}\n#else\n{direct}\n#endif"
+
+
+def _load_part(ctype: CType, arch: Architecture) -> str:
+    """`p` is the element for lane `from`, and the other lanes' addresses may not exist."""
+    reads = (f"from <= {i} && {i} < to ? p[{i} - from] : 0" for i in range(ctype.lanes))
+    plain = _from_lanes(", ".join(reads))
+    if not (_is_x86(ctype, arch) and "avx512vl" in arch.features):
+        return plain
+    instruction = f'"{_X86_WIDENING[ctype.dtype]} %1, %0%{{%2%}}%{{z%}}"'
+    masked = (
+        "const ${V}u *start = (const ${V}u *)((uintptr_t)p - from * sizeof *p);\n"
+        "unsigned short wanted = (1 << to) - (1 << from);\n"
+    ) + _widening(ctype, f'{instruction} : "=v"(r) : "m"(*start), "Yk"(wanted)')
+    return f"#ifdef __SANITIZE_ADDRESS__\n{plain}\n#else\n{masked}\n#endif"
 
 
 def _widen(ctype: CType, arch: Architecture) -> str:

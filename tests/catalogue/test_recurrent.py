@@ -37,12 +37,12 @@ def stack(op, lengths=None, **fields):
 
 def test_stacks_match_onnx_runtime():
     check_operators(
-        stack("lstm", steps=5, width=7, hidden=19, layers=2),
+        stack("lstm", steps=5, batch=2, width=7, hidden=80, layers=2),
         stack(
             "lstm", [4, 0, 2], steps=4, batch=3, width=5, hidden=6, bidirectional=True, initial=True
         ),
         stack("gru", steps=3, batch=2, width=6, hidden=3, layers=2, bidirectional=True, bias=False),
-        stack("gru", steps=1, batch=5, width=3, hidden=17, linear_before_reset=True, initial=True),
+        stack("gru", steps=1, batch=5, width=3, hidden=96, linear_before_reset=True, initial=True),
     )
 
 

@@ -34,7 +34,16 @@ def find_groups(program: Program, threads: int) -> list[TileGroup | RowGroup]:
 
     def can_move(statement: Statement) -> bool:
         kinds = {s.name in constants for s in (statement, *program.consumers(statement.name))}
-        return statement.name not in program.outputs and len(kinds) == 1
+        is_inner = statement.name not in program.outputs or pairs_off(statement)
+        return is_inner and len(kinds) == 1
+
+    def pairs_off(output: Statement) -> bool:
+        """Whether another output alone reads it, element by element."""
+        match program.consumers(output.name):
+            case [host] if host.name in rows and host.name in program.outputs:
+                is_alike = host.shape == output.shape and not (host.combine or output.combine)
+                return is_alike and _shared_depth(output, host) == len(host.axes)
+        return False
 
     tiles, taken = [], set[str]()
     for statement in program.statements:

@@ -60,7 +60,7 @@ def _workload(form: Form) -> dict[str, Any]:
     workload: dict[str, Any] = {"op": "expr"} if form.kind == "expr" else {}
     for name, text in form.fields.items():
         with _about(name):
-            if name in ("shapes", "input_shapes"):
+            if name in ("shapes", "input_shapes") and form.kind != "operator":
                 workload[name] = parse_input_shapes(_entries(text))
             elif name == "ranges":
                 pairs = (entry.partition("=") for entry in _entries(text))

@@ -80,6 +80,7 @@ def test_a_target_that_an_operator_lacks_is_refused_by_name(monkeypatch):
         ("pad shape=3 pad=1 value=300 dtype=uint8", "value: 300.0 is no uint8"),
         ("slice shape=5 starts=3 ends=3", "out would be empty"),
         ("concat shapes=[[2,3],[3,3]] axis=1", "differ in type, or in shape"),
+        ("linear_res m=2 k=3 n=4 transposed=x,y", "transposed.1: should be 'x', 'weight'"),
         ("transpose shape=2,3 perm=0,0", "is no order of 2 axes"),
     ],
 )

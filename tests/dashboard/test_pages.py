@@ -4,6 +4,7 @@ import html
 import json
 import re
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 from fastapi.testclient import TestClient
@@ -16,6 +17,7 @@ from api.tracker import Hello, Tracker, Wish
 from tests.support.stored import add_job, complete_trials
 from tuner.base.settings import Settings
 from tuner.base.trial import Outcome, TrialStatus
+from tuner.catalogue.listing import list_operators
 from tuner.store import jobs
 from tuner.store.database import Database
 from workers.broker import Broker
@@ -172,3 +174,17 @@ def test_the_form_names_the_fields_that_are_wrong(visitor, fields, job, names, d
     refusal = visitor().post("/jobs/new", json=body).json()
     assert refusal["fields"] == names
     assert detail in refusal["detail"]
+
+
+def test_the_form_takes_each_operators_example(visitor, monkeypatch):
+    def submit(_, request, *__):
+        workloads.append(request.workload)
+        return SimpleNamespace(id="new")
+
+    workloads, browser = [], visitor()
+    monkeypatch.setattr("api.dashboard.job_form.submit", submit)
+    operators = [operator for operator in list_operators() if operator.op != "expr"]
+    for operator in operators:
+        fields = dict(word.split("=") for word in f"op={operator.example_words}".split())
+        browser.post("/jobs/new", json={"kind": "operator", "fields": fields, "job": {}})
+    assert workloads == [operator.example for operator in operators]

@@ -8,7 +8,7 @@ from tuner.base.files import parse_json
 
 _UNITS = {"ms": 1e-3, "s": 1, "m": 60, "h": 3600}
 _DURATION_PART = r"(\d+\.?\d*|\.\d+)(ms|s|m|h)"
-_LISTS_OF_NAMES = ("constant", "outputs")
+_LISTS_OF_NAMES = ("constant", "outputs", "transposed")
 
 
 def parse_value(name: str, text: str) -> object:

@@ -177,13 +177,16 @@ def test_bad_models_and_ids_are_refused(client):
 
 def test_a_listed_operator_of_several_tasks_is_tuned_and_compiled(client):
     listed = {operator["op"]: operator for operator in client.get("/v1/ops").json()}
-    required = [field["name"] for field in listed["attention"]["fields"] if field["required"]]
-    assert required == ["heads", "queries", "depth"]
-    spec = {"op": "attention", **dict.fromkeys(required, 5)}
-    job = wait_for_end(client, submit(client, spec, trials=4))
+    required = [
+        field["name"] for field in listed["conv_transpose1d"]["fields"] if field["required"]
+    ]
+    assert required == ["n", "c", "w", "k", "kernel"]
+    spec = {"op": "conv_transpose1d", "stride": 2, **dict.fromkeys(required, 8)}
+    job = wait_for_end(client, submit(client, spec, trials=2))
     assert (job["state"], job["error"]) == ("done", None)
     module = tuner.compile(spec, server=str(client.base_url), strict=True)
-    assert list(module.inputs) == ["q", "k", "v"]
+    # The first rearranges the weights, which are not fixed here as they were for tuning.
+    assert [kernel.status == "tuned" for kernel in module.kernels] == [False, True, True]
 
 
 def test_an_autotvm_log_is_a_workload(client):

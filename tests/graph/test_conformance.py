@@ -21,7 +21,7 @@ CASES_A_LIBRARY = 250
 SCHEDULED = int(os.environ.get("CONFORMANCE_SCHEDULED", "4"))
 """So many cases of each operator get default schedules, which take most of the time to find.
 The others are compiled as plain loops."""
-UNREACHABLE = re.compile(r"test_logsoftmax_small_log_probability_.*_expanded")
+UNREACHABLE = re.compile(r"test_logsoftmax_small_log_probability_.*_expanded(_ver18)?$")
 """Their graphs cancel to zero, also in ONNX's evaluator, so they are held to its results."""
 TWO_UNITS_OFF = "test_attention_4d_causal_fp16_expanded"
 """Its expected values are rounded to float16 at each step of a softmax. Ours are rounded once."""

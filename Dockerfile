@@ -6,8 +6,10 @@ RUN apt-get update \
     && apt-get install -y --no-install-recommends gcc libc6-dev $CROSS_COMPILERS \
     && rm -rf /var/lib/apt/lists/*
 
+# For a worker that builds for CUDA: --build-arg EXTRAS="[cuda]"
+ARG EXTRAS=""
 COPY . /src
-RUN pip install --no-cache-dir --constraint /src/requirements.lock /src \
+RUN pip install --no-cache-dir --constraint /src/requirements.lock "/src$EXTRAS" \
     && useradd --system --uid 10001 tuner \
     && install --directory --owner tuner /data /scratch
 

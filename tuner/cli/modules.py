@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from tuner.base.dtypes import DType
 from tuner.base.errors import InputError
 from tuner.base.files import check_writable
+from tuner.base.target import parse_target
 from tuner.cli.text import milliseconds, printable, table
 from tuner.measure import host_lock
 from tuner.runtime.manifest import read_manifest
@@ -24,6 +25,9 @@ _PROFILE_MS = 1000
 
 def print_compiled(folder: Path, as_json: bool) -> None:
     manifest = read_manifest(folder)
+    if parse_target(manifest.target).arch.missing_features():
+        note = f"this machine cannot run {manifest.target}, so it has not checked the kernels"
+        print(note, file=sys.stderr)
     if as_json:
         fields = ("name", "target", "threads", "inputs", "outputs", "constants", "kernels")
         document = {field: value for field, value in asdict(manifest).items() if field in fields}

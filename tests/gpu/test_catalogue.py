@@ -56,5 +56,7 @@ def test_what_is_no_tensor_expression_is_refused_by_name():
             values, at = TopK(x, k)
         }""")
     for workload in (model, {"op": "top_k", "shape": [4, 9], "k": 2}):
-        with pytest.raises(tuner.InputError, match=r"(?i)top_?k.* does not run on cuda; only on cpu"):
+        with pytest.raises(
+            tuner.InputError, match=r"(?i)top_?k.* does not run on cuda; only on cpu"
+        ):
             tuner.compile(workload, target="cuda:sm_80")

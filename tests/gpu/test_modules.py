@@ -51,7 +51,7 @@ def test_a_model_is_tuned_saved_and_loaded(opencl):
     assert_module_matches(tuner.load("out"), network())
     with pytest.raises(tuner.InputError, match="threads: it is for processors"):
         tuner.load("out", threads=2)
-    assert "conv" in run_tuner("run", "out", "--profile").stdout
+    assert "Conv" in run_tuner("run", "out", "--profile").stdout
 
 
 def test_a_bad_index_is_reported_once_and_threads_share_a_module(opencl):

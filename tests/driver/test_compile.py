@@ -66,7 +66,7 @@ def test_steps_that_no_longer_apply_give_way_to_the_next_record():
 
 
 def test_a_log_for_a_target_from_a_later_version_gives_the_default():
-    log = write_log(record_for().model_copy(update={"target": "cuda:sm_90:h100"}))
+    log = write_log(record_for().model_copy(update={"target": "npu:v1:board"}))
     with pytest.warns(UserWarning, match="line 1 is for a target that this version lacks"):
         assert compiled(log=log)[0].status == "default"
 

@@ -77,14 +77,14 @@ def test_all_that_is_unsupported_is_named_at_once():
     text = """(float[4,4] x) => (float[4,4] y) {
         [first] a = Det(x)
         [second] b = com.example.Mystery(a)
-        [third] c = Hardmax(b)
+        [third] c = NonZero(b)
         [fourth] y = Relu<slope=0.1>(c)
     }"""
     with pytest.raises(tuner.InputError) as refusal:
         tuner.compile(model(text))
     assert str(refusal.value).endswith(
         "operator Det (node 'first'); operator com.example.Mystery (node 'second'); "
-        "operator Hardmax (node 'third'); attribute slope of Relu (node 'fourth')"
+        "operator NonZero (node 'third'); attribute slope of Relu (node 'fourth')"
     )
 
 

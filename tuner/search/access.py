@@ -1,8 +1,10 @@
 """How a statement's operands move through memory as its axes advance."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from tuner.base.dtypes import DType
 from tuner.ir.index import Div, Index, flatten
@@ -23,7 +25,7 @@ class Access:
     def subscripts(self) -> tuple[Index, ...]:
         return self.operand.load.subscripts
 
-    @property
+    @cached_property
     def elements(self) -> int:
         return math.prod(self.operand.shape)
 
@@ -33,9 +35,13 @@ class Access:
 
     def own_dimension(self, axis: str) -> int | None:
         """The dimension whose subscript is the axis itself, if the axis is in no other."""
-        using = [d for d, subscript in enumerate(self.subscripts) if axis in subscript.variables()]
-        is_bare = len(using) == 1 and self.subscripts[using[0]].as_variable() == axis
-        return using[0] if is_bare else None
+        return self._own_dimensions.get(axis)
+
+    @cached_property
+    def _own_dimensions(self) -> dict[str, int]:
+        uses = Counter(axis for subscript in self.subscripts for axis in subscript.variables())
+        bare = enumerate(subscript.as_variable() for subscript in self.subscripts)
+        return {axis: dimension for dimension, axis in bare if axis and uses[axis] == 1}
 
     def varies(self, axis: str, tile: int) -> bool:
         """Whether it changes within a tile. `k // 64` does not, in tiles of 32."""

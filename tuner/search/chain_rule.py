@@ -23,7 +23,8 @@ from tuner.search.groups import RowGroup, TileGroup
 from tuner.search.row_rule import RowRule
 from tuner.search.rule import Apply, Rule
 from tuner.search.tile_outline import TileOutliner
-from tuner.search.tile_plan import Frame, TilePlanner
+from tuner.search.tile_plan import Frame
+from tuner.search.tile_planner import TilePlanner
 from tuner.search.tile_steps import apply_tile_plan
 
 _ROWS = (384, 192, 96, 48, 24)

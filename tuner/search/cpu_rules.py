@@ -18,7 +18,7 @@ from tuner.search.pick_rule import PickRule
 from tuner.search.row_rule import RowRule
 from tuner.search.rule import Apply, Rule, decide_loops
 from tuner.search.tile_outline import TileOutliner
-from tuner.search.tile_plan import TilePlanner
+from tuner.search.tile_planner import TilePlanner
 from tuner.search.tile_steps import apply_tile_plan
 
 

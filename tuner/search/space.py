@@ -3,7 +3,7 @@
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 from tuner.base.gpus import Gpu
@@ -143,6 +143,11 @@ class _Rules:
             outlines, _ = self._decide(scope, chooser)
             return self._features(outlines)[0], chooser
 
+        # Neighbours are shared between steps, and descents often merge.
+        @cache
+        def rate_once(wanted: Key) -> tuple[float, Chooser]:
+            return rate(dict(wanted))
+
         def cost(rated: tuple[float, Chooser]) -> float:
             return rated[0]
 
@@ -151,7 +156,8 @@ class _Rules:
         ends = []
         for best in (rate({}), *starts[:_DESCENTS]):
             while True:
-                changed = map(rate, _changes(best[1].made, best[1].options))
+                changes = _changes(best[1].made, best[1].options)
+                changed = (rate_once(frozenset(wanted.items())) for wanted in changes)
                 if (step := min((best, *changed), key=cost)) is best:
                     break
                 best = step

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from functools import lru_cache
 
 from tuner.base.cpus import LINE_BYTES, Architecture
 from tuner.costmodel.outline import Outline, operation_slots
@@ -13,8 +14,10 @@ from tuner.schedule.operands import Operand
 from tuner.schedule.type_steps import terms_per_word
 from tuner.search.access import Access, describe
 from tuner.search.blocks import busiest_share, count_pieces
-from tuner.search.tile_plan import Packing, Tile, TilePlan, TilePlanner, When, panel_axis, phases
+from tuner.search.tile_plan import Packing, Tile, TilePlan, When, panel_axis, phases
+from tuner.search.tile_planner import TilePlanner
 
+_CACHED_NESTS = 1024
 _WAY_BYTES = 4096
 _USABLE_CACHE = 0.75
 _CACHE_WAYS = 8
@@ -50,6 +53,7 @@ class TileOutliner:
         if root and root in DOTS:
             self._slots, self._splitting = _dot_slots(root, planner.arch)
         self._epilogue_slots = sum(operation_slots(step.body) for step in epilogue)
+        self._occupied = lru_cache(_CACHED_NESTS)(self._occupied_by)
 
     def outline(self, plan: TilePlan) -> Outline:
         planner, tile = self._planner, plan.tile
@@ -154,7 +158,7 @@ class TileOutliner:
         return count * (4 if stride == 2 else 3 * tile.lanes)
 
     def _nests(self, plan: TilePlan) -> list[Sizes]:
-        """What each axis covers, for ever larger parts of the loop nest."""
+        """What each axis covers, in the statement's order, for ever larger parts of the nest."""
         extents, tile = self._extents, plan.tile
         column, others = [tile.column.name], [axis.name for axis in plan.others]
         sizes = {**extents, **{axis: min(size, extents[axis]) for axis, size in tile.sizes.items()}}
@@ -183,14 +187,10 @@ class TileOutliner:
     def _traffic(self, plan: TilePlan, nests: list[Sizes]) -> tuple[float, float, list[float]]:
         """The bytes that enter each cache: a nest's data once, if its inner part stays."""
         planner = self._planner
-        packings = [*(packing for packing, _ in plan.copies), Packing.NONE]
-        dtypes = (*plan.stored, self._result.dtype)
-        touched, crowded = [], []
-        for sizes in nests:
-            each = zip((*planner.accesses, self._result), packings, dtypes, strict=True)
-            footprints = [_footprint(a, packing, dtype.size, sizes) for a, packing, dtype in each]
-            touched.append(sum(used for used, _ in footprints))
-            crowded.append(sum(max(used, blocked) for used, blocked in footprints))
+        packings = (*(packing for packing, _ in plan.copies), Packing.NONE)
+        widths = tuple(dtype.size for dtype in (*plan.stored, self._result.dtype))
+        each = (self._occupied(packings, widths, tuple(sizes.values())) for sizes in nests)
+        touched, crowded = zip(*each, strict=True)
         fills = []
         for occupied, capacity in (
             (crowded, planner.arch.l1_bytes),
@@ -203,6 +203,15 @@ class TileOutliner:
             fills[1],
             [math.log2(size) for size in (crowded[0], touched[1], touched[2])],
         )
+
+    def _occupied_by(
+        self, packings: tuple[Packing, ...], widths: tuple[int, ...], covered: tuple[int, ...]
+    ) -> tuple[float, float]:
+        """The bytes that a nest touches, and those with the cache sets that it blocks."""
+        sizes = dict(zip(self._extents, covered, strict=True))
+        each = zip((*self._planner.accesses, self._result), packings, widths, strict=True)
+        footprints = [_footprint(access, packing, size, sizes) for access, packing, size in each]
+        return sum(used for used, _ in footprints), sum(map(max, footprints))
 
     def _copying(
         self, access: Access, copy: tuple[Packing, When], plan: TilePlan, nests: list[Sizes]

@@ -18,7 +18,8 @@ from tuner.schedule.trace import Trace
 from tuner.schedule.type_steps import widen
 from tuner.search import streaming
 from tuner.search.access import Access
-from tuner.search.tile_plan import Packing, TilePlan, TilePlanner, When, panel_axis, phases
+from tuner.search.tile_plan import Packing, TilePlan, When, panel_axis, phases
+from tuner.search.tile_planner import TilePlanner
 
 
 class _Sums(NamedTuple):

@@ -5,6 +5,9 @@ from contextlib import closing
 import pytest
 from servers import Postgres, find_program
 
+from tuner.base.errors import InputError
+from tuner.base.target import host_target
+
 
 @pytest.fixture(scope="session", autouse=True)
 def _private_environment(tmp_path_factory):
@@ -16,6 +19,8 @@ def _private_environment(tmp_path_factory):
         patch.setenv("TMPDIR", folder)
         patch.setattr(tempfile, "tempdir", folder)
         patch.setenv("TUNER_HOME", str(tmp_path_factory.mktemp("home")))
+        patch.setenv("POCL_CACHE_DIR", str(tmp_path_factory.mktemp("pocl")))
+        patch.setenv("PYOPENCL_NO_CACHE", "1")
         # Tests share the cores, where OpenMP's spinning would only slow the others down.
         patch.setenv("OMP_WAIT_POLICY", "passive")
         yield
@@ -41,3 +46,11 @@ def postgres(needs):
     needs("initdb")
     with closing(Postgres()) as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def opencl():
+    try:
+        return host_target("opencl")
+    except InputError as error:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))

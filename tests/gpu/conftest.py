@@ -4,26 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from tuner.base.errors import InputError
-from tuner.base.target import host_target
-
 STAND_IN = Path(__file__).parents[1] / "support" / "cuda_stand_in"
-
-
-@pytest.fixture(scope="session", autouse=True)
-def _private_caches(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("POCL_CACHE_DIR", str(tmp_path_factory.mktemp("pocl")))
-        patch.setenv("PYOPENCL_NO_CACHE", "1")
-        yield
-
-
-@pytest.fixture(scope="session")
-def opencl():
-    try:
-        return host_target("opencl")
-    except InputError as error:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
 
 
 @pytest.fixture(scope="session")

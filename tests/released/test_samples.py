@@ -1,0 +1,96 @@
+"""What earlier releases stored still opens. A failure here needs a migration, not a new sample."""
+
+import json
+import platform
+import shutil
+import sqlite3
+import subprocess
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tuner
+from tests.released.write import DENSE, SAMPLES, TARGET, WEIGHT, small_model, task_keys
+from tuner.base.files import checksum
+from tuner.base.settings import Settings
+from tuner.base.target import parse_target
+from tuner.driver.workbench import Workbench
+from tuner.schedule.trace import STEPS
+from tuner.store import jobs, records, trials
+from tuner.store.database import Database
+from tuner.store.log import read_log
+
+X = np.arange(24, dtype=np.float32).reshape(3, 8)
+on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="the samples are for x86-64")
+
+
+@pytest.fixture(params=sorted(SAMPLES.iterdir()), ids=lambda folder: folder.name)
+def sample(request):
+    return request.param
+
+
+def stored_records(log):
+    return [entry.record for entry in read_log(log, pytest.fail)]
+
+
+def test_each_operator_keeps_the_key_that_its_records_are_found_by(sample):
+    for line in (sample / "keys.jsonl").read_text().splitlines():
+        spec, keys = json.loads(line)
+        assert task_keys(spec) == keys, spec
+
+
+def test_every_step_has_a_sample():
+    stored = (r for log in SAMPLES.glob("*/steps.jsonl") for r in stored_records(log))
+    assert {step[0] for record in stored for step in record.steps} == set(STEPS)
+
+
+@on_x86
+def test_stored_steps_still_build(sample):
+    for record in stored_records(sample / "steps.jsonl"):
+        task, arch = record.decoded_task, parse_target(record.target).arch
+        bench = Workbench(task, arch, record.threads, task.program.constant_inputs)
+        [binary] = bench.build([record.steps])
+        assert isinstance(binary, bytes), (record.label, binary)
+
+
+@on_x86
+@pytest.mark.parametrize("workload", [DENSE, small_model()], ids=["operator", "model"])
+def test_a_log_still_tunes_every_kernel(sample, workload):
+    log = sample / "tuned.jsonl"
+    target = stored_records(log)[0].target
+    module = tuner.compile(workload, log=log, target=target, threads=2, strict=True)
+    assert {kernel.status for kernel in module.kernels} == {"tuned"}
+
+
+def test_a_database_opens_whole(sample, monkeypatch):
+    with closing(sqlite3.connect("old.db")) as old:
+        old.executescript((sample / "database.sql").read_text())
+        ids = [job_id for [job_id] in old.execute("select id from jobs order by number")]
+    monkeypatch.setenv("TUNER_DATABASE_URL", f"sqlite:///{Path('old.db').absolute()}")
+    with closing(Database(Settings())) as db:
+        for job in (jobs.load(db, job_id) for job_id in ids):
+            assert jobs.describe(job).state == "done"
+            assert job.target.startswith(TARGET)
+            assert len(trials.page(db, job, 9, 0)) == jobs.describe(job).trials_done == 4
+        logged = stored_records(sample / "tuned.jsonl")
+        assert [records.best(db, *record.key) for record in logged] == logged
+        assert set(jobs.graph(db, ids[1]).distinct) == {record.task_key for record in logged[1:]}
+
+
+@on_x86
+def test_a_compiled_folder_runs(sample):
+    folder = Path(shutil.copytree(sample / "cpu", "module"))
+    library, manifest = folder / "libdense.so", folder / "manifest.json"
+    flags = "-shared", "-fPIC", "-fopenmp", "-w", "-Wl,-z,nodelete", "-lm"
+    subprocess.run(["cc", folder / "dense.c", "-o", library, *flags], check=True)
+    rebuilt = json.loads(manifest.read_text()) | {"library_sha256": checksum(library)}
+    manifest.write_text(json.dumps(rebuilt))
+    np.testing.assert_array_equal(tuner.load(folder).run({"x": X})["out"], X @ WEIGHT.T)
+
+
+def test_an_opencl_folder_runs(sample, opencl):
+    if opencl.arch.name != "cpu":
+        pytest.skip("the sample is for OpenCL on a processor")
+    np.testing.assert_array_equal(tuner.load(sample / "opencl").run({"x": X})["out"], X @ WEIGHT.T)

@@ -30,7 +30,9 @@ SMALL = {"op": "dense", "m": 9, "k": 33, "n": 20, "bias": True}
 LOOK_UP = {"op": "gather", "shape": [4, 5], "index_shape": [3]}
 
 
-@pytest.mark.parametrize("name", ["torch-resnet18", "minilm-3x37"])
+@pytest.mark.parametrize(
+    "name", [pytest.param("torch-resnet18", marks=pytest.mark.slow), "minilm-3x37"]
+)
 def test_a_network_matches_onnx_runtime(opencl, name):
     if name.startswith("torch"):
         pytest.importorskip("torch")

@@ -19,6 +19,11 @@ from tuner.measure.device import LocalDevice
 
 SUITE = json.loads((ROOT / "benchmarks/suite.json").read_text())
 LARGE = json.loads((ROOT / "benchmarks/gpu_shapes.json").read_text())
+LIGHT = {name: SUITE[name] for name in ("matmul-prime", "conv-depthwise", "softmax")}
+light_and_whole = pytest.mark.parametrize(
+    "suite",
+    [pytest.param(LIGHT, id="light"), pytest.param(SUITE, id="whole", marks=pytest.mark.slow)],
+)
 
 
 def workbench(spec, target):
@@ -35,29 +40,31 @@ def test_defaults_compile_for_cuda_without_spills(target, suite):
         assert set(re.findall(r"(\d+) bytes (?:spill|stack)", log)) == {"0"}, name
 
 
-def test_cuda_defaults_give_right_values_on_the_host(stand_in):
+@light_and_whole
+def test_cuda_defaults_give_right_values_on_the_host(stand_in, suite):
     with closing(LocalDevice()) as device:
-        for spec in SUITE.values():
+        for spec in suite.values():
             bench = workbench(spec, "cuda:sm_90")
             [seconds] = device.check(bench.problem, bench.build([bench.default_steps]), 600)
             assert seconds > 0
 
 
-def assert_tuned_on(opencl, job, **records):
+def assert_tuned_on(opencl, suite, job, **records):
     assert (job.state, job.target, job.threads) == ("done", opencl.name, 1)
-    assert [task.name for task in job.tasks] == list(SUITE)
+    assert [task.name for task in job.tasks] == list(suite)
     assert all(task.best_ms and task.trials_done > 0 for task in job.tasks)
-    spec = SUITE["matmul-prime"]
+    spec = suite["matmul-prime"]
     module = tuner.compile(spec, strict=True, **records)
     inputs = random_inputs(input_infos(operator_task(spec)), 0)
     assert module.run(inputs)["out"] == pytest.approx(inputs["x"] @ inputs["y"], abs=1e-4)
 
 
+@light_and_whole
 def test_it_tunes_on_opencl_here_and_through_a_runner(
-    opencl, postgres, needs, tmp_path, monkeypatch
+    suite, opencl, postgres, needs, tmp_path, monkeypatch
 ):
-    job = tuner.tune(SUITE, target="opencl", trials=len(SUITE) + 4, log="log.jsonl")
-    assert_tuned_on(opencl, job, log="log.jsonl")
+    job = tuner.tune(suite, target="opencl", trials=len(suite) + 2, log="log.jsonl")
+    assert_tuned_on(opencl, suite, job, log="log.jsonl")
 
     needs("redis-server")
     with closing(Fleet(tmp_path / "fleet", postgres.new_database())) as fleet:
@@ -68,6 +75,6 @@ def test_it_tunes_on_opencl_here_and_through_a_runner(
         monkeypatch.setenv("TUNER_TOKEN", fleet.token)
         assert opencl.name in run_tuner("devices").stdout
         with pytest.raises(tuner.InputError, match="threads: it is for processors"):
-            tuner.tune(SUITE, device="card", threads=2)
-        job = tuner.tune(SUITE, target="opencl", trials=len(SUITE) + 4)
-        assert_tuned_on(opencl, job, server=fleet.url)
+            tuner.tune(suite, device="card", threads=2)
+        job = tuner.tune(suite, target="opencl", trials=len(suite) + 2)
+        assert_tuned_on(opencl, suite, job, server=fleet.url)

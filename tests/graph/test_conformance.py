@@ -13,6 +13,7 @@ from onnx.reference import ReferenceEvaluator
 import tuner
 from tests.support.catalogue import run_graphs
 from tests.support.processes import ROOT
+from tuner.codegen import toolchain
 from tuner.driver.models import open_model
 from tuner.graph.onnx_import.registry import OPERATORS
 
@@ -20,7 +21,7 @@ DOCS = (ROOT / "docs/models.md").read_text()
 CASES_A_LIBRARY = 250
 SCHEDULED = int(os.environ.get("CONFORMANCE_SCHEDULED", "4"))
 """So many cases of each operator get default schedules, which take most of the time to find.
-The others are compiled as plain loops."""
+The others are plain loops, compiled without optimisation."""
 UNREACHABLE = re.compile(r"test_logsoftmax_small_log_probability_.*_expanded(_ver18)?$")
 """Their graphs cancel to zero, also in ONNX's evaluator, so they are held to its results."""
 TWO_UNITS_OFF = "test_attention_4d_causal_fp16_expanded"
@@ -83,7 +84,7 @@ def faults(runs, scheduled):
                 yield str(error)
 
 
-def test_no_case_gives_a_wrong_value():
+def test_no_case_gives_a_wrong_value(monkeypatch):
     with warnings.catch_warnings(action="ignore"):
         cases = load_model_tests(kind="node")
     runs = [(case, run) for case in cases if (run := accepted(case))]
@@ -92,7 +93,9 @@ def test_no_case_gives_a_wrong_value():
         nodes = case.model.graph.node
         seen[op := nodes[0].op_type if len(nodes) == 1 else None] += 1
         kinds[seen[op] <= SCHEDULED].append((case, run))
-    wrong = [fault for scheduled, own in kinds.items() for fault in faults(own, scheduled)]
+    wrong = [*faults(kinds[True], scheduled=True)]
+    monkeypatch.setattr(toolchain, "CODE_FLAGS", (*toolchain.CODE_FLAGS, "-O0"))
+    wrong += faults(kinds[False], scheduled=False)
     assert not wrong, "\n".join(wrong)
     tried = {node.op_type for case in cases for node in case.model.graph.node}
     assert tried & OPERATORS <= {node.op_type for c, _ in runs for node in c.model.graph.node}

@@ -18,14 +18,22 @@ def assert_right_on_two_inputs(module, case):
     assert_matches(module.run(case.inputs(1)), second)
 
 
-@pytest.mark.parametrize("name", ["resnet50", "shufflenet", "torch-mobilenet_v2"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "shufflenet",
+        "minilm-3x37",
+        *(pytest.param(n, marks=pytest.mark.slow) for n in ("resnet50", "torch-mobilenet_v2")),
+    ],
+)
 def test_an_untuned_network_matches_onnx_runtime(name):
     if name.startswith("torch"):
         pytest.importorskip("torch")
     case = zoo.MODELS[name]()
-    assert_right_on_two_inputs(tuner.compile(case.model), case)
+    assert_right_on_two_inputs(tuner.compile(case.model, input_shapes=shapes_of(case)), case)
 
 
+@pytest.mark.slow
 def test_a_tuned_transformer_compiles_strictly_and_matches_onnx_runtime():
     case = zoo.MODELS["minilm-3x37"]()
     job = tuner.tune(case.model, input_shapes=shapes_of(case), trials=12, log="log.jsonl")

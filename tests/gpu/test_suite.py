@@ -63,7 +63,7 @@ def assert_tuned_on(opencl, suite, job, **records):
 def test_it_tunes_on_opencl_here_and_through_a_runner(
     suite, opencl, postgres, needs, tmp_path, monkeypatch
 ):
-    job = tuner.tune(suite, target="opencl", trials=len(suite) + 2, log="log.jsonl")
+    job = tuner.tune(suite, target="opencl", trials=len(suite) + 4, log="log.jsonl")
     assert_tuned_on(opencl, suite, job, log="log.jsonl")
 
     needs("redis-server")
@@ -76,5 +76,5 @@ def test_it_tunes_on_opencl_here_and_through_a_runner(
         assert opencl.name in run_tuner("devices").stdout
         with pytest.raises(tuner.InputError, match="threads: it is for processors"):
             tuner.tune(suite, device="card", threads=2)
-        job = tuner.tune(suite, target="opencl", trials=len(suite) + 2)
+        job = tuner.tune(suite, target="opencl", trials=len(suite) + 4)
         assert_tuned_on(opencl, suite, job, server=fleet.url)

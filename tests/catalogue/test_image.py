@@ -1,11 +1,12 @@
 import cv2
 import numpy as np
 import pytest
-import torch
 
 import tuner
 from tests.support.catalogue import Case, check_operators, with_nan
 from tests.support.nodes import run_node
+
+torch = pytest.importorskip("torch")
 
 
 def pixels(x):

@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-import torch
 from onnx import helper
 
 import tuner
@@ -8,6 +7,8 @@ from tests.support.catalogue import Case, check_operators, run_graphs, with_nan
 from tests.support.models import onnx_runtime
 from tests.support.nodes import node_model, run_node
 from tuner.driver.models import open_model
+
+torch = pytest.importorskip("torch")
 
 
 def with_ties(array):

@@ -5,7 +5,6 @@ import random
 
 import numpy as np
 import pytest
-import torch
 
 from tests.support.kernels import input_infos, run_library, run_program
 from tests.support.models import model, onnx_runtime, random_feeds, tasks_of
@@ -18,6 +17,7 @@ from tuner.lower.pipeline import lower
 from tuner.search import chain
 from tuner.search.space import Space
 
+torch = pytest.importorskip("torch")
 SEEDS = range(*map(int, os.environ.get("FUZZ_SEEDS", "0:3").split(":")))
 SPELLED_OUT = """
 (float[1,{n},2,8] q, float[1,2,8,{n}] k, float[1,2,{n},8] v) => (float[1,{n},2,8] y{more}) {{

@@ -16,7 +16,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto, helper
+from onnx import NodeProto, TensorProto, helper
 
 from tuner.base.dtypes import DType
 from tuner.base.errors import InputError, UnsupportedError
@@ -68,6 +68,9 @@ class Handler:
         own = (p for p in self.parameters.values() if needs_value(p) and p.name != "outputs")
         grouped = (f for group in self._groups.values() for f in fields(group))
         return {p.name: p.annotation for p in own} | {f.name: f.type for f in grouped}
+
+    def input_names(self, node: NodeProto) -> Sequence[str]:
+        return list(node.input)
 
     def takes_attribute(self, name: str) -> bool:
         return self.renamed.get(name, name) in (*self._attribute_types, *self.only, *self.ignored)

@@ -22,6 +22,7 @@ from onnx import (
 from tuner.base.dtypes import DType
 from tuner.base.errors import InputError, UnboundError, UnsupportedError
 from tuner.frontends.onnx import control
+from tuner.frontends.onnx.extension import Extension
 from tuner.frontends.onnx.functions import function_of
 from tuner.frontends.onnx.handler import (
     LISTS_OF_SIZES,
@@ -155,6 +156,8 @@ class _Importer:
 
     def _results(self, node: NodeProto, handler: Handler | None) -> Sequence[Passed]:
         try:
+            if isinstance(handler, Extension):
+                return self._typed_as(node.input[handler.typed_as], self._define(node, handler))
             if handler:
                 return self._as_declared(node, self._define(node, handler))
             if node.op_type in _WITH_GRAPHS:
@@ -167,14 +170,25 @@ class _Importer:
             raise InputError(f"{describe(node)}: {str(error) or 'out of memory'}") from None
 
     def _define(self, node: NodeProto, handler: Handler) -> Sequence[Passed]:
-        parameters = handler.inputs
+        parameters, names = handler.inputs, handler.input_names(node)
         if parameters and parameters[-1].kind == inspect.Parameter.VAR_POSITIONAL:
-            parameters = parameters[-1:] * len(node.input)
-        inputs = [self._argument(p, name) for p, name in zip(parameters, node.input, strict=False)]
+            parameters = parameters + parameters[-1:] * len(names)
+        inputs = [self._argument(p, name) for p, name in zip(parameters, names, strict=False)]
         attributes = {attribute.name: _attribute_value(attribute) for attribute in node.attribute}
         keywords = handler.keywords(attributes, len(node.output))
         results = handler.define(self.graph, *inputs, **keywords)
         return results if isinstance(results, Sequence) else [results]
+
+    def _typed_as(self, name: str, results: Sequence[Passed]) -> list[Passed]:
+        """As `_as_declared`, where there is no schema."""
+
+        def narrowed(result: Passed) -> Passed:
+            if isinstance(result, Tensor) and result.dtype == DType.FLOAT32:
+                return cast(self.graph, result, DType(wanted))
+            return result
+
+        wanted = str(self._given(name).dtype)
+        return list(map(narrowed, results) if wanted in _HALVES else results)
 
     def _as_declared(
         self, node: NodeProto, results: Sequence[Passed], otherwise: str = ""
@@ -232,6 +246,8 @@ class _Importer:
     def _argument(self, parameter: inspect.Parameter, name: str) -> object:
         if not name and parameter.default is not parameter.empty:
             return parameter.default
+        if not name and parameter.annotation == Tensor | None:
+            return None
         kind, given = parameter.annotation, self._given(name)
         if kind in (Items, Passed):
             require(kind == Passed or isinstance(given, Items), f"{name!r:.80} is no sequence")

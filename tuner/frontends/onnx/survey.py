@@ -6,7 +6,9 @@ import onnx
 from onnx import ModelProto, NodeProto, OperatorSetIdProto
 
 from tuner.base.errors import InputError, UnsupportedError
+from tuner.frontends.onnx.extension import Extension
 from tuner.frontends.onnx.handler import NEWEST_OPSET, OLDEST_OPSET, Handler
+from tuner.frontends.onnx.microsoft import find_extension
 from tuner.frontends.onnx.operators import COMPOUND, WITH_GRAPHS, find_handler
 from tuner.ir.order import sources_first
 
@@ -47,9 +49,13 @@ def survey_nodes(nodes: Sequence[NodeProto], outputs: Sequence[str], opset: int)
         raise UnsupportedError(f"the model uses what is not supported: {listed}")
     context = onnx.checker.C.CheckerContext()
     context.ir_version, context.opset_imports = onnx.IR_VERSION, {"": opset}
-    # The checker would take the names that a branch reads from outside it for unknown ones.
-    for node in (node for node, _ in found if node.op_type not in WITH_GRAPHS):
-        _check_schema(node, context)
+    for node, handler in found:
+        if isinstance(handler, Extension):
+            if fault := next(handler.faults(node), None):
+                raise InputError(f"{describe(node)} is malformed: {fault}")
+        # The checker would take the names that a branch reads from outside it for unknown ones.
+        elif node.op_type not in WITH_GRAPHS:
+            _check_schema(node, context)
     return found
 
 
@@ -87,6 +93,9 @@ def _names_read(node: NodeProto) -> Iterator[str]:
 
 def _handler_or_problem(node: NodeProto, opset: int) -> Handler | str | None:
     op = str(node.op_type)[:80]
+    if extension := find_extension(node):
+        refused = extension.refused_inputs(node)
+        return f"input {refused[0]} of {op}" if refused else _if_it_takes_all(extension, node)
     if node.domain not in _STANDARD_DOMAINS:
         return f"operator {node.domain!s:.80}.{op}"
     if not (handler := find_handler(op, opset)) and op not in COMPOUND:
@@ -100,9 +109,13 @@ def _handler_or_problem(node: NodeProto, opset: int) -> Handler | str | None:
         return f"operator {op} in opset {opset}; convert the model to opset {oldest} or later"
     if version > NEWEST_OPSET:
         return f"operator {op} in opset {opset}; it is supported up to opset {NEWEST_OPSET}"
+    return handler and _if_it_takes_all(handler, node)
+
+
+def _if_it_takes_all(handler: Handler, node: NodeProto) -> Handler | str:
     for attribute in node.attribute:
-        if handler and not handler.takes_attribute(attribute.name):
-            return f"attribute {attribute.name!s:.80} of {op}"
+        if not handler.takes_attribute(attribute.name):
+            return f"attribute {attribute.name!s:.80} of {handler.op}"
     return handler
 
 

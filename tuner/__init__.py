@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from tuner import onnx_backend
     from tuner.compiling.compile import compile
     from tuner.runtime.module import Module, load
+    from tuner.runtime.stream import Stream
     from tuner.schema.job import Job
     from tuner.session import InferenceSession
     from tuner.tuning.tune import tune
@@ -19,6 +20,7 @@ __all__ = [
     "InputError",
     "Job",
     "Module",
+    "Stream",
     "TunerError",
     "compile",
     "load",
@@ -32,6 +34,7 @@ _HOMES = {
     "InferenceSession": "tuner.session",
     "Job": "tuner.schema.job",
     "Module": "tuner.runtime.module",
+    "Stream": "tuner.runtime.stream",
     "compile": "tuner.compiling.compile",
     "load": "tuner.runtime.module",
     "tune": "tuner.tuning.tune",

@@ -36,7 +36,7 @@ class Order(IntEnum):
     READ = 4
     """A variable, one of its elements, and the symbols for that one's excess and shortfall."""
     RESERVE = 5
-    """A variable, and a register with its bytes."""
+    """A variable, a register with its bytes, and whether to keep what it holds."""
     COPY = 6
     """The target, the source or -1, and whether to append."""
     JUMP = 7
@@ -104,6 +104,7 @@ class FlowPlan:
         ports = [Slot(Role.INPUT, n) for n in range(len(graph.inputs))]
         ports += [Slot(Role.OUTPUT, n) for n in range(len(graph.outputs))]
         self.variables = {slot: number for number, slot in enumerate(ports)}
+        self._growing = {Slot(Role.VARIABLE, s.growth.variable) for s in graph.carried if s.growth}
         self._evaluated = self.formulas.end
         self.early_shapes, self.entry_length = self._entry(graph.flow)
         """The outputs' sizes, or -1, after the instructions that need nothing but the inputs'."""
@@ -189,7 +190,7 @@ class FlowPlan:
         self.blocks.append(BlockPlan(order, loops, formulas.greatest(tops.values()), wanted))
         written = dict.fromkeys(slot for call in calls for slot in call.outputs)
         for slot in (slot for slot in written if slot.role != Role.TEMPORARY):
-            self._add(Order.RESERVE, self._variable(slot), sizes[slot])
+            self._add(Order.RESERVE, self._variable(slot), sizes[slot], slot in self._growing)
         self._add(Order.RUN, len(self.blocks) - 1)
 
     def _call(self, number: int, starts: dict[Slot | Scratch, Register]) -> CallPlan:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from tuner.compiling.cache_keys import module_key
 from tuner.compiling.given import (
+    Carry,
     Constants,
     Given,
     GivenSamples,
@@ -47,6 +48,7 @@ def compile(
     constants: Constants | None = None,
     input_shapes: InputShapes | None = None,
     samples: GivenSamples | None = None,
+    carry: Carry | None = None,
     winograd: bool = True,
     name: str | None = None,
 ) -> Module:
@@ -55,11 +57,12 @@ def compile(
     `constants` fixes inputs now, so that they are folded and packed. `input_shapes` binds a
     model's symbolic sizes, and the others stay free. `samples` are real inputs, whose sizes the
     default schedules aim at. Without `winograd`, every convolution is computed directly. With
-    `strict`, a kernel that has no record of its own is an error.
+    `strict`, a kernel that has no record of its own is an error. `carry` names the outputs that
+    `Module.stream` feeds back to inputs, as in `{"present.*": "past.*"}`.
     """
     options = read_options(log, server, target, threads, strict, name)
     return compile_given(
-        Given(workload, input_shapes, constants, winograd, samples), options
+        Given(workload, input_shapes, constants, winograd, samples, carry), options
     ).module
 
 

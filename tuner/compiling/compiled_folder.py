@@ -77,6 +77,7 @@ def write_folder(
         lengths=source.original.graph.lengths,
         unchecked=f"this machine cannot run {target.name}",
         examples=graph.inputs if graph.flow else None,
+        carry={graph.outputs[s.output].name: graph.inputs[s.input].name for s in graph.carried},
     )
     records = {id(c.entry): c.entry.record for _, c in choices if c.entry}
     write_scratch(folder / manifest.library_file, binary)

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 Workload = Union[Mapping[str, Any], PathLike, bytes, "ModelProto"]
 Constants = Mapping[str, Any] | PathLike
 InputShapes = Mapping[str, Sequence[int | str]]
+Carry = Mapping[str, str]
 Sample = Mapping[str, Any] | PathLike
 GivenSamples = Sample | Iterable[Sample]
 Logs = PathLike | Iterable[PathLike]
@@ -36,6 +37,7 @@ class Given:
     constants: Constants | None = None
     winograd: bool = True
     samples: GivenSamples | None = None
+    carry: Carry | None = None
 
 
 @dataclass(frozen=True)

@@ -14,11 +14,12 @@ from typing import TYPE_CHECKING, Any
 
 from tuner.base.abi import TensorInfo
 from tuner.base.errors import InputError
-from tuner.compiling.given import Given, Workload
+from tuner.compiling.given import Carry, Given, Workload
 from tuner.compiling.module_check import Original
 from tuner.compiling.samples import Samples, read_samples
 from tuner.frontends.autotvm import convert_log, is_autotvm_log
 from tuner.frontends.onnx.declared import Declared, ExternalData
+from tuner.graph.carry import carry_state
 from tuner.graph.extract_tasks import extract_tasks
 from tuner.ir.functions import Array
 from tuner.measure.folder_run import Arrays
@@ -59,8 +60,11 @@ class Compilable:
     external: ExternalData | None = None
 
 
-def from_graph(graph: Graph, winograd: bool, sample: Arrays | None = None) -> Compilable:
+def from_graph(
+    graph: Graph, winograd: bool, sample: Arrays | None = None, carry: Carry | None = None
+) -> Compilable:
     original = Original(graph.snapshot(), {}, sample)
+    carry_state(graph, carry or {})
     return Compilable(*extract_tasks(graph, winograd), MODEL_NAME, original)
 
 
@@ -76,7 +80,7 @@ def read_tunable(given: Given) -> Operators | Model:
 def read_compilable(given: Given) -> Compilable:
     (source, samples), constants = _read(given), given.constants
     if not isinstance(source, Operators):
-        found = from_graph(source.imported(), source.winograd, samples.smallest)
+        found = from_graph(source.imported(), source.winograd, samples.smallest, source.carry)
         return replace(found, declared=source.declared, external=source.external)
     if source.is_autotvm:
         raise InputError("an AutoTVM log can only be tuned; compile a model or one operator")
@@ -107,13 +111,15 @@ def _read(given: Given) -> tuple[Operators | Model, Samples]:
     if _is_onnx(given.workload):
         from tuner.frontends.onnx.model import open_model
 
-        model = open_model(given.workload, given.input_shapes, given.constants)
+        model = open_model(given.workload, given.input_shapes, given.constants, given.carry)
         samples = Samples()
         if given.samples is not None:
             samples = read_samples(given.samples, model.inputs, model.fixed_inputs)
         return replace(model, winograd=bool(given.winograd), sample_shapes=samples.shapes), samples
     if given.input_shapes:
         raise InputError("--input-shape is for ONNX models; an operator's fields give its sizes")
+    if given.carry:
+        raise InputError("--carry is for ONNX models; an operator has no state")
     from tuner.frontends.catalogue.workload import is_named_operators, operator_tasks, with_field
 
     found = _read_operators(given.workload)

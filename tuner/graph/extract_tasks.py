@@ -35,7 +35,7 @@ def extract_tasks(graph: Graph, winograd: bool) -> tuple[TaskGraph, list[Array]]
     inputs, outputs = (
         tuple(graph.shapes[n] for n in side) for side in (graph.inputs, graph.outputs)
     )
-    flow = None if graph.is_static else Flow(inputs, outputs, steps)
+    flow = None if graph.is_static else Flow(inputs, outputs, steps, tuple(graph.carried))
     arrays = found.constants
     infos = (TensorInfo(f"constant{n}", a.shape, a.dtype.name) for n, a in enumerate(arrays))
     ends = tuple(graph.inputs.values()), tuple(graph.outputs.values())

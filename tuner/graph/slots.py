@@ -20,6 +20,10 @@ class Slots:
         self._graph, self._new = graph, new
         self._held = {owner_of(graph, name) for name in held}
         self._places = {owner_of(graph, name): (slot, Offset()) for name, slot in given.items()}
+        for past, added, whole, _ in graph.growing:
+            slot = variable_slot(whole)
+            self._places[past] = self._places[whole] = slot, Offset()
+            self._places[owner_of(graph, added)] = slot, Offset(self._bytes(past))
         # A sequence may lie in another scan's state.
         for places in (self._of_states, self._of_items):
             for scan in graph.scans:

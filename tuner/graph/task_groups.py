@@ -98,8 +98,9 @@ def group_program(
 
 
 def stored_results(graph: Graph) -> set[str]:
-    """The statements that write an output, a scan's next state, or what a pause reads."""
-    return {owner_of(graph, name) for name in _final_ends(graph)}
+    """The statements that write an output, a state, or what a pause reads."""
+    added = (state.new for state in graph.growing)
+    return {owner_of(graph, name) for name in (*_final_ends(graph), *added)}
 
 
 def _final_ends(graph: Graph) -> set[str]:
@@ -114,6 +115,10 @@ def _waiting_readers(graph: Graph) -> _Readers:
         readers[name] = [reader for reader in readers[name] if reader.name not in idle]
         if name in graph.views and name not in graph.ends and not readers[name]:
             idle.add(name)
+    # A whole state reads its new part as a view would, so that part's group ends with it.
+    for state in graph.growing:
+        new = graph.statements[state.new]
+        readers[new.name].append(replace(new, name=state.whole, body=new.element()))
     return readers
 
 

@@ -33,7 +33,7 @@ from tuner.ir.value import Op, Read, Take, Value, identity, map_reads, substitut
 from tuner.nn.assumptions import Assumptions
 from tuner.nn.checks import require
 from tuner.nn.terms import Point, Sizes, Tensor, Term
-from tuner.tasks.flow import Run, Steps, defined_symbols, map_blocks, own_sizes, walk
+from tuner.tasks.flow import Carried, Run, Steps, defined_symbols, map_blocks, own_sizes, walk
 from tuner.tasks.task_graph import tensor_infos
 
 _MISFIT = "its inputs' shapes do not fit together"
@@ -59,6 +59,16 @@ class State(NamedTuple):
     previous: str
     history: str
     """Its value between any two steps, and at both ends. The others lie in this one's memory."""
+
+
+class Growing(NamedTuple):
+    """The names of the parts of a stream's state that grows. Each has its `axis` outermost."""
+
+    past: str
+    new: str
+    whole: str
+    """It has no statement: the others lie in its memory, one after the other."""
+    axis: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,6 +124,8 @@ class Graph:
         self.ratios: dict[str, Sequence[tuple[Size, int] | None]] = {}
         """What `size_values` has worked out so far."""
         self.scans: list[Scan] = []
+        self.carried: list[Carried] = []
+        self.growing: list[Growing] = []
         self.ends: set[str] = set()
         """The outputs and what scans take: copies that no statement reads, whose layouts stay."""
         self.counts: dict[str, Tensor] = {}
@@ -131,7 +143,7 @@ class Graph:
         """Of the statements that are defined next."""
         self._numbers: Iterator[int] = around._numbers if around else itertools.count()
         self._other_sources: dict[str, tuple[str, ...]] = {}
-        """Of what scans and pauses give."""
+        """Of what scans and pauses give, and of states that grow."""
         self._finders: dict[str, str] = {}
         """The pause that finds each symbol."""
 
@@ -176,7 +188,7 @@ class Graph:
 
     @property
     def is_static(self) -> bool:
-        return not (self.assumptions.births or self.pauses or self.around)
+        return not (self.assumptions.births or self.pauses or self.around or self.carried)
 
     def resolve(self, size: Size) -> Size:
         return self.assumptions.resolve(size) if isinstance(size, Symbolic) else size
@@ -260,6 +272,10 @@ class Graph:
         self._other_sources |= {item: (whole,) for item, whole in scan.sequences.items()}
         steps = self.finders(own.name for own in symbols_in([scan.steps]))
         self._other_sources |= dict.fromkeys(histories, (*initial, *updated, *steps))
+
+    def add_growing(self, state: Growing) -> None:
+        self.growing.append(state)
+        self._other_sources[state.whole] = state.past, state.new
 
     def sources(self, name: str) -> tuple[str, ...]:
         """The tensors and the pauses that must come before it."""

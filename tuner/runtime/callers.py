@@ -8,8 +8,7 @@ import numpy as np
 from tuner.base.addresses import address_of, aligned_bytes, aligned_empty, pointer_array
 from tuner.base.errors import InputError
 from tuner.runtime.manifest import Manifest
-from tuner.system import host
-from tuner.targets.kind import Array, Loaded, Signature, SizedLoaded
+from tuner.targets.kind import Array, Loaded, Signature, SizedCaller
 
 _SHAPES_REMEMBERED = 256
 
@@ -48,11 +47,12 @@ class StaticCaller:
 class FreeCaller:
     """As `StaticCaller`, for a module with free sizes."""
 
-    def __init__(self, library: SizedLoaded, manifest: Manifest) -> None:
-        self.library, self._most_bytes = library, host.memory_bytes()
-        signature = Signature(manifest.inputs, manifest.outputs, len(manifest.calls))
-        self._own = library.new_caller(signature, self._most_bytes)
-        self._outputs = [(tensor.name, np.dtype(tensor.dtype)) for tensor in manifest.outputs]
+    def __init__(
+        self, own: SizedCaller, signature: Signature, most_bytes: int, remembers: bool = True
+    ) -> None:
+        """It may remember the outputs' shapes only if the inputs' decide them."""
+        self._own, self._most_bytes, self._remembers = own, most_bytes, remembers
+        self._outputs = [(tensor.name, np.dtype(tensor.dtype)) for tensor in signature.outputs]
         self._layouts: dict[object, Mapping[str, tuple[tuple[int, ...], int]]] = {}
         self.seed = self._own.seed
 
@@ -60,7 +60,7 @@ class FreeCaller:
         self, inputs: Sequence[Array], results: dict[str, Array], times: list[float] | None = None
     ) -> bool:
         layouts = self._layouts.get(shapes := tuple([array.shape for array in inputs]))
-        if layouts is None:
+        if layouts is None or not self._remembers:
             if len(self._layouts) >= _SHAPES_REMEMBERED:
                 self._layouts.clear()
             layouts = self._layouts[shapes] = self._known_layouts(inputs)

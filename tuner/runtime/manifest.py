@@ -2,7 +2,7 @@
 
 import json
 import re
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
@@ -57,6 +57,8 @@ class Manifest:
     """Why the module's results were not compared with its workload's, if they were not."""
     examples: tuple[TensorInfo, ...] | None = None
     """Only for a module with free sizes or control flow: inputs with shapes that it accepts."""
+    carry: dict[str, str] = field(default_factory=dict)
+    """For each output that a stream keeps, the input that it feeds."""
 
     @property
     def usual_inputs(self) -> tuple[TensorInfo, ...]:
@@ -127,6 +129,7 @@ def parse_manifest(content: bytes, folder: Path) -> Manifest:
             _lengths(data),
             data.get("unchecked", "the version that compiled it checked only single kernels"),
             tuple(map(TensorInfo.from_json, data["examples"])) if is_sized else None,
+            _carry(data) if is_sized else {},
         )
     except InputError:
         raise
@@ -148,6 +151,13 @@ def replaceable_files(folder: Path) -> list[str]:
 def _lengths(data: Any) -> dict[str, str]:
     outputs = {str(tensor["name"]): str(tensor["name"]) for tensor in data["outputs"]}
     return {outputs[name]: outputs[count] for name, count in dict(data.get("lengths", {})).items()}
+
+
+def _carry(data: Any) -> dict[str, str]:
+    inputs, outputs = (
+        {str(t["name"]): str(t["name"]) for t in data[side]} for side in ("inputs", "outputs")
+    )
+    return {outputs[name]: inputs[own] for name, own in dict(data.get("carry", {})).items()}
 
 
 def _call(data: Any, kernels: int) -> CallInfo:

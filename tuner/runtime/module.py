@@ -3,21 +3,23 @@
 import threading
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tuner.base.abi import MAX_THREADS, TensorInfo, TensorSpec
+from tuner.base.abi import MAX_THREADS, TensorSpec
 from tuner.base.errors import InputError
 from tuner.runtime import arrays
 from tuner.runtime.callers import FreeCaller, StaticCaller
 from tuner.runtime.folder import HeldFolder
 from tuner.runtime.manifest import KernelInfo, Manifest
+from tuner.runtime.ports import Ports
+from tuner.runtime.stream import Stream
 from tuner.system import host
 from tuner.system.files import PathLike, as_path
 from tuner.system.scratch import scratch_folder, write_scratch
-from tuner.targets.kind import Loaded, SizedLoaded
+from tuner.targets.kind import Loaded, Signature, SizedLoaded, StreamingLoaded
 from tuner.targets.target import thread_choice
 
 
@@ -34,10 +36,7 @@ class Module:
         usual = min(manifest.threads, host.usable_cores())
         asked = None if threads is None else thread_count(threads)
         self._threads = thread_count(thread_choice(manifest.target, asked, usual))
-        self._inputs = [
-            (t, np.dtype(t.dtype), not isinstance(t, TensorInfo)) for t in manifest.inputs
-        ]
-        self._input_names = self.inputs.keys()
+        self._ports = Ports(manifest, manifest.inputs, manifest.outputs)
         self._library: Loaded | SizedLoaded | None = None
         self._callers = threading.local()
 
@@ -47,13 +46,12 @@ class Module:
 
         A free size is shown by its name.
         """
-        return {tensor.name: tensor for tensor in self._manifest.inputs}
+        return dict(self._ports.inputs)
 
     @property
     def outputs(self) -> dict[str, TensorSpec]:
         """What `run` returns. A static module shows the greatest shape of one that may vary."""
-        counts = self._manifest.lengths.values()
-        return {t.name: t for t in self._manifest.outputs if t.name not in counts}
+        return dict(self._ports.outputs)
 
     @property
     def unchecked(self) -> str | None:
@@ -88,30 +86,16 @@ class Module:
         seed: int | None,
         times: list[float] | None,
     ) -> dict[str, NDArray[Any]]:
-        if type(inputs) is not dict or inputs.keys() != self._input_names:
-            arrays.check_names("input", inputs, self._input_names, required=True)
         caller: StaticCaller | FreeCaller | None = getattr(self._callers, "own", None)
         if caller is None:
             caller = self._callers.own = self._new_caller()
-        given = []
-        for tensor, dtype, is_free in self._inputs:
-            array = inputs[tensor.name]
-            is_plain = type(array) is np.ndarray and array.flags.carray and array.dtype is dtype
-            # The library checks free sizes itself.
-            if not is_plain or (
-                array.ndim != len(tensor.shape) if is_free else array.shape != tensor.shape
-            ):
-                array = arrays.readable(array, tensor)
-            given.append(array)
-        results = {} if out is None else self._given_outputs(out, given)
-        if seed is not None:
-            caller.seed(_checked_seed(seed))
-        if not caller.run(given, results, times):
-            by_name = dict(zip(self._input_names, given, strict=True))
-            raise InputError(arrays.describe_bad_index(by_name, self._manifest.index_limits))
-        for name, count in self._manifest.lengths.items():
-            results[name] = results[name][: results.pop(count).item()]
-        return results
+        return self._ports.run(caller, inputs, out, seed, times)
+
+    def stream(self) -> Stream:
+        """Starts a sequence of runs with a state of its own. It shares the module's weights."""
+        if not self._manifest.carry:
+            raise InputError("this module carries no state; compile it with --carry OUTPUT=INPUT")
+        return Stream(cast(StreamingLoaded, self._loaded()), self._manifest)
 
     def save(self, folder: PathLike) -> None:
         """Writes the compiled folder, in one step. Other files in it are left alone."""
@@ -130,23 +114,13 @@ class Module:
     def __deepcopy__(self, memo: object) -> "Module":
         return self.__copy__()
 
-    def _given_outputs(
-        self, out: Mapping[str, Any], inputs: list[NDArray[Any]]
-    ) -> dict[str, NDArray[Any]]:
-        tensors = self.outputs
-        arrays.check_names("output", out, tensors, required=False)
-        results: dict[str, NDArray[Any]] = {}
-        for name, value in out.items():
-            array = arrays.writable(value, tensors[name])
-            if any(np.may_share_memory(array, other) for other in (*inputs, *results.values())):
-                raise InputError(f"out: {name} overlaps another tensor of the call")
-            results[name] = array
-        return results
-
     def _new_caller(self) -> StaticCaller | FreeCaller:
-        make: Any = StaticCaller if self._manifest.examples is None else FreeCaller
-        caller: StaticCaller | FreeCaller = make(self._loaded(), self._manifest)
-        return caller
+        manifest, library = self._manifest, self._loaded()
+        if manifest.examples is None:
+            return StaticCaller(cast(Loaded, library), manifest)
+        signature = Signature(manifest.inputs, manifest.outputs, len(manifest.calls))
+        own = cast(SizedLoaded, library).new_caller(signature, most_bytes := host.memory_bytes())
+        return FreeCaller(own, signature, most_bytes)
 
     def _loaded(self) -> Loaded | SizedLoaded:
         manifest, kind = self._manifest, self._manifest.kind
@@ -193,12 +167,6 @@ def profile(module: Module, inputs: Mapping[str, Any], runs: int) -> list[list[f
     for times in samples:
         module._run(held, None, None, times)
     return samples
-
-
-def _checked_seed(seed: object) -> int:
-    if isinstance(seed, int | np.integer) and 0 <= seed < 2**64:
-        return int(seed)
-    raise InputError(f"seed: give a whole number from 0 to 2**64 - 1, not {seed!r:.40}")
 
 
 def thread_count(threads: object) -> int:

@@ -79,6 +79,9 @@ def backend_for(arch: Arch) -> Backend[Any]:
 def check_flow(graph: TaskGraph, target: str) -> None:
     """Refuses by name what the target cannot run."""
     kind, steps = kind_of(target), flow.walk(graph.flow.steps) if graph.flow else ()
+    if graph.carried and Ability.STATE not in kind.abilities:
+        others = ", ".join(kinds_with(Ability.STATE))
+        raise InputError(f"target: --carry does not run on {kind.name}; only on {others}")
     needs = [(Ability.FREE_SIZES, "free sizes")] * bool(graph.flow)
     needs += [(Ability.FLOW, _FLOW[type(step)]) for step in steps if type(step) in _FLOW]
     for ability, what in sorted(needs, key=lambda need: need[1]):

@@ -57,6 +57,8 @@ class Ability(Enum):
     FREE_SIZES = auto()
     FLOW = auto()
     """Branches, loops, random numbers, and sizes that depend on data."""
+    STATE = auto()
+    """Then `load_sized` gives a `StreamingLoaded`."""
 
 
 class Loaded(Protocol):
@@ -95,6 +97,19 @@ class SizedLoaded(Protocol):
     threads: int
 
     def new_caller(self, signature: Signature, most_bytes: int) -> SizedCaller: ...
+
+
+class StreamCaller(SizedCaller, Protocol):
+    """It keeps the carried tensors, and passes only the others."""
+
+    def reset(self) -> None: ...
+
+    def error(self) -> str:
+        """Why the last run failed."""
+
+
+class StreamingLoaded(SizedLoaded, Protocol):
+    def new_stream(self, signature: Signature, most_bytes: int) -> StreamCaller: ...
 
 
 class Signature(NamedTuple):

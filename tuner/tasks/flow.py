@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Generic, TypeAlias, TypeVar
+from typing import Generic, NamedTuple, TypeAlias, TypeVar
 
 from tuner.ir.sizes import Shape, Size
 
@@ -89,12 +89,35 @@ Step: TypeAlias = Run[Block] | Branch[Block] | Repeat[Block] | Plain
 Steps: TypeAlias = tuple[Step[Block], ...]
 
 
+class InputAxis(NamedTuple):
+    input: int
+    axis: int
+
+
+class Growth(NamedTuple):
+    """Calls find such a state in a variable, with that axis outermost, and never in its ports."""
+
+    axis: int
+    variable: int
+
+
+class Carried(NamedTuple):
+    """An output that is an input of a stream's next run. Both are given by their numbers."""
+
+    output: int
+    input: int
+    starts: tuple[int | InputAxis, ...]
+    """Its sizes in the first run: numbers, or those of inputs that are not carried."""
+    growth: Growth | None
+
+
 @dataclass(frozen=True)
 class Flow:
     inputs: tuple[Shape, ...]
     """Each size is a number or a symbol."""
     outputs: tuple[Shape, ...]
     steps: Steps[range]
+    carried: tuple[Carried, ...] = ()
 
 
 def walk(steps: Steps[Block]) -> Iterator[Step[Block]]:

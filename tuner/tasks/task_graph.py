@@ -14,7 +14,7 @@ from tuner.base.abi import TensorInfo, TensorSpec
 from tuner.base.errors import InputError
 from tuner.ir.program import Tensor
 from tuner.ir.sizes import Shape, Size, shape_at, substitute_symbols, symbols_in, value_of
-from tuner.tasks.flow import Flow
+from tuner.tasks.flow import Carried, Flow
 from tuner.tasks.task import Json, Task, decode_program
 
 GRAPH_FORMAT = 1
@@ -39,7 +39,7 @@ class Slot(NamedTuple):
 
 
 class Offset(NamedTuple):
-    """Where in its slot a call finds a tensor. Both are whole multiples of the tensor's bytes."""
+    """Where in its slot a call finds a tensor. Both are in bytes, and of whole elements."""
 
     start: Size = 0
     step: Size = 0
@@ -127,6 +127,10 @@ class TaskGraph:
     def of_candidate(task: Task, fixed: frozenset[str]) -> TaskGraph:
         """What a trial runs."""
         return TaskGraph.of_task(task, fixed).in_every_case()
+
+    @property
+    def carried(self) -> tuple[Carried, ...]:
+        return self.flow.carried if self.flow else ()
 
     @property
     def specs(self) -> tuple[tuple[TensorSpec, ...], tuple[TensorSpec, ...]]:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from tuner.frontends.onnx.inlining import inline_functions
 from tuner.frontends.onnx.model_file import check_self_contained, parse_model, read_model
 from tuner.frontends.onnx.model_inputs import as_declared, bind_inputs, free_inputs
 from tuner.frontends.onnx.survey import survey
+from tuner.graph.carry import carry_state
 from tuner.graph.extract_tasks import extract_tasks
 from tuner.graph.timed_sizes import over_a_range
 from tuner.ir.functions import Array
@@ -40,6 +41,7 @@ class Model:
     input_shapes: dict[str, list[int | str]]
     winograd: bool = True
     sample_shapes: Sequence[Shapes] = ()
+    carry: Mapping[str, str] = field(default_factory=dict)
     external: ExternalData | None = None
 
     @property
@@ -74,19 +76,26 @@ class Model:
             sizes_in(self.inputs, sample)
         return import_model(self.proto, self.input_shapes, largest(self.sample_shapes))
 
+    def _with_state(self) -> Graph:
+        carry_state(graph := self.imported(), self.carry)
+        return graph
+
     def extract(self) -> tuple[TaskGraph, list[Array]]:
-        return extract_tasks(self.imported(), self.winograd)
+        return extract_tasks(self._with_state(), self.winograd)
 
     def as_timed(self, target: str | None) -> TaskGraph:
         """What a job tunes. Only here is it known whether the target could run the whole."""
-        tasks, _ = extract_tasks(graph := self.imported(), self.winograd)
+        tasks, _ = extract_tasks(graph := self._with_state(), self.winograd)
         if target:
             check_flow(tasks, target)
         return as_timed(over_a_range(tasks, graph, other_sizes(self.inputs, self.sample_shapes)))
 
 
 def open_model(
-    source: Any, input_shapes: object, constants: Mapping[str, Any] | PathLike | None
+    source: Any,
+    input_shapes: object,
+    constants: Mapping[str, Any] | PathLike | None,
+    carry: object = None,
 ) -> Model:
     """`source` is a path, a file's bytes, or a `ModelProto`, which is left as it is."""
     shapes = validate(ModelShapes, {"input_shapes": _as_lists(input_shapes or {})}).input_shapes
@@ -96,7 +105,7 @@ def open_model(
     else:
         name, (proto, external) = Path(source).name, read_model(Path(source))
     name = "".join(filter(str.isprintable, name))[:_MAX_NAME] or "model"
-    model = Model(name, proto, shapes, external=external)
+    model = Model(name, proto, shapes, carry=_checked_carry(carry), external=external)
     return model if constants is None else _with_constants(model, constants)
 
 
@@ -106,6 +115,15 @@ def parse_upload(data: bytes) -> ModelProto:
     check_self_contained(model)
     survey(model := inline_functions(model))
     return model
+
+
+def _checked_carry(carry: object) -> dict[str, str]:
+    if carry is None:
+        return {}
+    if isinstance(carry, Mapping) and all(isinstance(n, str) for n in (*carry, *carry.values())):
+        return dict(carry)
+    example = '{"present.*": "past.*"}'
+    raise InputError(f"carry: map outputs' names to inputs', as in {example}, not {carry!r:.80}")
 
 
 def _as_lists(shapes: object) -> object:
@@ -130,4 +148,4 @@ def _with_constants(model: Model, constants: Mapping[str, Any] | PathLike) -> Mo
                 raise InputError(f"{name} has {size} along axis {axis}, but {own} is {sizes[own]}")
     left = (info for name, info in infos.items() if name not in constants)
     shapes = {info.name: [sizes.get(size, size) for size in info.shape] for info in left}
-    return Model(model.name, proto, shapes, external=model.external)
+    return replace(model, proto=proto, input_shapes=shapes)

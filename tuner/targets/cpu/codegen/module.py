@@ -19,6 +19,7 @@ from tuner.targets.cpu.architectures import Architecture
 from tuner.targets.cpu.codegen.helpers import PRELUDE
 from tuner.targets.cpu.codegen.kernel import CpuKernelSource
 from tuner.targets.cpu.codegen.sized_module import sized_tables
+from tuner.targets.cpu.codegen.streams import passed_ports
 from tuner.targets.cpu.codegen.tables import Row, Tables, location, static_tables, uses_threads
 from tuner.targets.cpu.codegen.templates import braced, fill, in_comment, rows
 from tuner.targets.cpu.codegen.threads import thread_declarations, thread_definitions
@@ -121,6 +122,17 @@ def print_header(prefix: str, graph: TaskGraph, threads: int) -> str:
     given = (status for status in Status if graph.flow or status != Status.BAD_SHAPE)
     statuses = (f"  {prefix.upper()}_{s.name} = {s.value}, /* {s.meaning} */" for s in given)
     inputs, outputs = graph.specs
+    calls = fill("sized_calls.h.in" if graph.flow else "static_calls.h.in", prefix)
+    if graph.carried:
+        sides = zip(graph.specs, passed_ports(graph), strict=True)
+        taken, returned = ([side[number] for number in numbers] for side, numbers in sides)
+        calls += fill(
+            "stream_calls.h.in",
+            prefix,
+            tensors="\n".join(table("inputs", taken) + table("outputs", returned)),
+            input_count=len(taken),
+            output_count=len(returned),
+        )
     return fill(
         "module.h.in",
         prefix,
@@ -130,5 +142,5 @@ def print_header(prefix: str, graph: TaskGraph, threads: int) -> str:
         sizes="\n".join([*sizes("INPUT", graph.inputs), *sizes("OUTPUT", graph.outputs)]),
         statuses="\n".join(statuses),
         threads=threads,
-        calls=fill("sized_calls.h.in" if graph.flow else "static_calls.h.in", prefix),
+        calls=calls,
     )

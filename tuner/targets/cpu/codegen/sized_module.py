@@ -11,6 +11,7 @@ from tuner.codegen.module_plan import ModulePlan, SizesOf
 from tuner.ir.limits import MAX_ELEMENTS
 from tuner.ir.sizes import Size
 from tuner.targets.cpu.codegen.kernel import CpuKernelSource
+from tuner.targets.cpu.codegen.streams import stream_definitions
 from tuner.targets.cpu.codegen.tables import FIRST_RUNNING_SET, Row, Tables, uses_threads
 from tuner.targets.cpu.codegen.templates import braced, fill, rows, string_literal
 from tuner.tasks.flow import DRAWN_BITS, LARGEST_READ, Draw, walk
@@ -77,6 +78,7 @@ def _entry_points(plan: _Plan, flow: FlowPlan, prefix: str) -> str:
         most_values=max([1, *(len(message.registers) for message in flow.messages)]),
         messages=rows(messages),
         blocks=rows(_blocks(plan, flow)),
+        streams=stream_definitions(plan.graph, flow, prefix),
     )
 
 

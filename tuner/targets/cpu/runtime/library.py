@@ -46,9 +46,14 @@ class Created:
             raise
         self.handle = handle.value
         self.threads = threads
+        self._library, self._prefix = library, prefix
         openmp.watch(library, self)
         # Not at exit: a daemon thread may still be running the module.
         weakref.finalize(self, _release, library, destroy, handle).atexit = False
+
+    def more_functions(self, wanted: Signatures) -> list[Any]:
+        """Those that only some modules have."""
+        return _functions(self._library, self._prefix, wanted)
 
 
 class Library(Created):

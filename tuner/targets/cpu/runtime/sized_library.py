@@ -27,6 +27,15 @@ _FUNCTIONS: Signatures = {
     "error": (ctypes.c_char_p, [_POINTER]),
     "seed": (None, [_POINTER, ctypes.c_uint64]),
 }
+_STREAM_FUNCTIONS: Signatures = {
+    "stream_create": _FUNCTIONS["workspace_create"],
+    "stream_destroy": _FUNCTIONS["workspace_destroy"],
+    "stream_output_shapes": _FUNCTIONS["output_shapes"],
+    "stream_run": (ctypes.c_int, [_POINTER] * 3),
+    "stream_error": _FUNCTIONS["error"],
+    "stream_seed": _FUNCTIONS["seed"],
+    "stream_reset": (None, [_POINTER]),
+}
 
 
 class SizedLibrary(Created):
@@ -34,12 +43,17 @@ class SizedLibrary(Created):
         super().__init__(binary, prefix, weights, threads, _FUNCTIONS)
 
     def new_caller(self, signature: Signature, most_bytes: int) -> "_Caller":
-        return _Caller(self, signature, most_bytes)
+        return _Caller(self, self.functions, signature, most_bytes)
+
+    def new_stream(self, signature: Signature, most_bytes: int) -> "_StreamCaller":
+        return _StreamCaller(self, signature, most_bytes)
 
 
 class _Caller:
-    def __init__(self, library: SizedLibrary, signature: Signature, most_bytes: int) -> None:
-        create, destroy, self._shapes, self._run, self._error, self._seed = library.functions
+    def __init__(
+        self, library: SizedLibrary, functions: Sequence[Any], signature: Signature, most_bytes: int
+    ) -> None:
+        create, destroy, self._shapes, self._run, self._error, self._seed = functions
         if create(library.handle, most_bytes, ctypes.byref(workspace := _POINTER())):
             raise TunerError(Status.NO_MEMORY.meaning)
         self._workspace, self._calls = workspace.value, signature.calls
@@ -72,6 +86,9 @@ class _Caller:
     def seed(self, seed: int) -> None:
         self._seed(self._workspace, seed)
 
+    def error(self) -> str:
+        return str(self._error(self._workspace).decode(errors="replace"))
+
     def _shape(self, output: int) -> tuple[int, ...]:
         first = output * _WORDS + 1
         return tuple(self._outputs[first : first + self._results[output][0]])
@@ -85,7 +102,20 @@ class _Caller:
 
     def _check(self, status: int) -> None:
         if status:
-            raise InputError(self._error(self._workspace).decode(errors="replace"))
+            raise InputError(self.error())
+
+
+class _StreamCaller(_Caller):
+    """A stream stands where the workspace would. Its runs are not profiled."""
+
+    def __init__(self, library: SizedLibrary, signature: Signature, most_bytes: int) -> None:
+        *functions, self._reset = library.more_functions(_STREAM_FUNCTIONS)
+        super().__init__(library, functions, signature, most_bytes)
+        run = self._run
+        self._run = lambda stream, inputs, outputs, _: run(stream, inputs, outputs)
+
+    def reset(self) -> None:
+        self._reset(self._workspace)
 
 
 def _describe(tensors: "ctypes.Array[ctypes.c_int64]", arrays: Sequence[Array | None]) -> None:

@@ -29,7 +29,7 @@ def _graph(path: Path, workload: dict[str, Any] | None) -> TaskGraph | None:
     del data
     if workload is None:
         return None
-    fields = (workload[name] for name in ("input_shapes", "winograd", "sample_shapes"))
+    fields = (workload[name] for name in ("input_shapes", "winograd", "sample_shapes", "carry"))
     return Model("", proto, *fields).as_timed(workload["target"])
 
 

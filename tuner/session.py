@@ -14,6 +14,7 @@ from tuner.base.dtypes import DType
 from tuner.base.errors import InputError, UnboundError, suggest
 from tuner.compiling.compile import compile_given
 from tuner.compiling.given import (
+    Carry,
     Constants,
     Given,
     GivenSamples,
@@ -26,6 +27,7 @@ from tuner.compiling.given import (
 from tuner.frontends.onnx.declared import Declared
 from tuner.runtime import arrays
 from tuner.runtime.module import Module, manifest_of
+from tuner.runtime.stream import Stream
 
 _NUMPY_NAMES = {"float": "float32", "double": "float64"}
 _MOST_VARIANTS = 32
@@ -69,19 +71,22 @@ class InferenceSession:
         constants: Constants | None = None,
         input_shapes: InputShapes | None = None,
         samples: GivenSamples | None = None,
+        carry: Carry | None = None,
         winograd: bool = True,
         name: str | None = None,
     ) -> None:
         if threads is None and (asked := getattr(sess_options, "intra_op_num_threads", 0)) > 0:
             threads = asked
         options = read_options(log, server, target, threads, strict, name)
-        given = Given(path_or_bytes, input_shapes, constants, winograd, samples)
+        given = Given(path_or_bytes, input_shapes, constants, winograd, samples, carry)
         self._provider = f"{options.target.kind.upper()}ExecutionProvider"
         self._warn_unless_among(providers or [self._provider])
         self._runner: Module | _Variants
         try:
             self._runner, declared = compile_given(given, options)
         except UnboundError:
+            if carry:
+                raise  # Modules that are compiled for each run's shapes could share no state.
             self._runner = _Variants(given, options)
             declared = self._runner.declared
         if not declared:
@@ -106,6 +111,12 @@ class InferenceSession:
         arrays.check_names("input", input_feed, self._dtypes, required=True)
         results = self._runner.run({n: self._as_array(n, v) for n, v in input_feed.items()})
         return [results[name] for name in output_names or self._output_names]
+
+    def stream(self) -> Stream:
+        """Keeps what `carry` names between its runs. The session's own `run` passes all tensors."""
+        if not isinstance(self._runner, Module):
+            raise InputError("this session carries no state; make it with carry={OUTPUT: INPUT}")
+        return self._runner.stream()
 
     def get_inputs(self) -> list[NodeArg]:
         return [_node_arg(t, self._runner.inputs.get(t["name"])) for t in self._declared.inputs]

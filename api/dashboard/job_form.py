@@ -16,7 +16,13 @@ from tuner.base.errors import InputError
 from tuner.frontends.catalogue.listing import list_operators
 from tuner.schema.fields import validate
 from tuner.schema.request import JobRequest
-from tuner.schema.words import parse_duration, parse_input_shapes, parse_sample_shapes, parse_value
+from tuner.schema.words import (
+    parse_carry,
+    parse_duration,
+    parse_input_shapes,
+    parse_sample_shapes,
+    parse_value,
+)
 
 router = APIRouter()
 
@@ -65,6 +71,8 @@ def _workload(form: Form) -> dict[str, Any]:
                 workload[name] = parse_input_shapes(_entries(text))
             elif name == "sample_shapes":
                 workload[name] = parse_sample_shapes(_entries(text.replace(";", "\n")))
+            elif name == "carry":
+                workload[name] = parse_carry(_entries(text))
             elif name == "ranges":
                 pairs = (entry.partition("=") for entry in _entries(text))
                 workload[name] = {index: parse_value(index, size) for index, _, size in pairs}
@@ -107,6 +115,8 @@ def _refusal(form: Form, error: InputError) -> dict[str, object]:
         return {"fields": missing[1].split(", "), "detail": "this is needed"}
     if "--sample: " in message:
         return {"fields": ["sample_shapes"], "detail": message.replace("--sample: ", "")}
+    if "--carry: " in message:
+        return {"fields": ["carry"], "detail": message.replace("--carry: ", "")}
     if "--input-shape" in message:
         return {"fields": ["input_shapes"], "detail": message.replace("--input-shape: ", "")}
     head = re.match(r"(\w+)(?:: |, |(?=\.))", message)

@@ -125,6 +125,7 @@ def compile_command(job: JobRow, task: JobTaskRow | None) -> str:
         words = [job.name if is_file else "model.onnx"]
         for name, shape in workload.get("input_shapes", {}).items():
             words.append(f"--input-shape={name}={show_shape(shape)}")
+        words += (f"--carry={output}={own}" for output, own in workload.get("carry", {}).items())
         words += [] if workload.get("winograd", True) else ["--no-winograd"]
     else:
         is_named = not isinstance(workload.get("op"), str)

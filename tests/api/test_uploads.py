@@ -14,6 +14,7 @@ from fastapi.testclient import TestClient
 
 from api import importing, uploads
 from api.app import make_app
+from api.dashboard.job_page import compile_command
 from api.dispatcher import Dispatcher
 from api.guard import Tokens
 from api.inputs import Service
@@ -24,6 +25,7 @@ from tests.support.processes import wait_until
 from tuner.compiling.given import Given
 from tuner.store import jobs
 from tuner.store.database import Database
+from tuner.store.tables import JobRow
 from tuner.system.settings import Settings
 from tuner.tuning.tune import run_job
 from workers.broker import Broker
@@ -162,3 +164,18 @@ def test_a_job_takes_names_and_the_shapes_of_samples(client, service):
     refusal = client.post("/jobs/new", json={"kind": "model", "fields": fields, "job": {}}).json()
     assert refusal["fields"] == ["sample_shapes"]
     assert "'x' has shape [9, 9], which does not fit ['rows']" in refusal["detail"]
+
+
+def test_a_job_takes_the_state_that_is_carried(client, service):
+    proto = model("(float[n] x, float[m] s) => (float[] t) { t = Concat<axis=0>(s, x) }")
+    model_id = client.post("/v1/models", content=proto.SerializeToString()).json()["id"]
+    workload = {"model": model_id, "carry": {"t*": "s*"}}
+    job = client.post("/v1/jobs", json={"workload": workload}).json()
+    [call] = jobs.graph(service.db, job["id"]).calls
+    assert len(call.inputs) == 1
+    assert "'--carry=t*=s*'" in compile_command(JobRow(name="", workload=workload), None)
+
+    fields = {"model": model_id, "carry": "t = z"}
+    refusal = client.post("/jobs/new", json={"kind": "model", "fields": fields, "job": {}}).json()
+    assert refusal["fields"] == ["carry"]
+    assert "there is no input 'z'" in refusal["detail"]

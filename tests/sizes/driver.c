@@ -7,6 +7,19 @@
 
 #include "model.h"
 
+#ifdef AS_STREAM
+#undef MODEL_INPUT_COUNT
+#undef MODEL_OUTPUT_COUNT
+#define MODEL_INPUT_COUNT MODEL_STREAM_INPUT_COUNT
+#define MODEL_OUTPUT_COUNT MODEL_STREAM_OUTPUT_COUNT
+#define model_workspace model_stream
+#define model_workspace_create model_stream_create
+#define model_workspace_destroy model_stream_destroy
+#define model_output_shapes model_stream_output_shapes
+#define model_run model_stream_run
+#define model_error model_stream_error
+#endif
+
 static const int output_ranks[] = {OUTPUT_RANKS}, output_element_bytes[] = {OUTPUT_ELEMENT_BYTES};
 
 static int64_t bytes_of(const model_tensor *output, int number) {
@@ -25,7 +38,10 @@ int main(int argc, char **argv) {
   model_workspace *workspace;
   if (argc < 2 || model_create(argv[1], 3, &module)) return 2;
   if (model_workspace_create(module, 64 << 20, &workspace)) return 3;
-  for (int turn = 0; getchar() != EOF; turn++) {
+  for (int turn = 0, mark; (mark = getchar()) != EOF; turn++) {
+#ifdef AS_STREAM
+    if (mark == 'r') model_stream_reset(workspace);
+#endif
     model_tensor inputs[MODEL_INPUT_COUNT], outputs[MODEL_OUTPUT_COUNT] = {{0}};
     void *own[MODEL_OUTPUT_COUNT] = {0};
     for (int n = 0; n < MODEL_INPUT_COUNT; n++) {

@@ -12,6 +12,7 @@ import tuner
 from tests.support.kernels import SANITIZERS
 from tests.support.models import assert_matches, model, onnx_runtime
 from tests.support.sized import attention_block, feeds_at
+from tests.support.stateful import CACHE, WORDS, by_hand, decoder, empty_cache, steps
 from tuner.base.abi import MAX_RANK, Status
 from tuner.targets.cpu.codegen.toolchain import CODE_FLAGS, compiler_command
 from tuner.targets.target import host_target
@@ -19,17 +20,27 @@ from tuner.targets.target import host_target
 HOSTILE = (-1, -(2**63), 2**31, 2**63 - 1)
 
 
-def in_c(module, cases):
+def in_c(module, cases, as_stream=False, resets=()):
     """A case gives each input an array, or only a shape. Returns outputs, or a status and words."""
     module.save("module")
-    arch, outputs = host_target().arch, module.outputs.values()
+    ports = module.stream() if as_stream else module
+    arch, outputs = host_target().arch, ports.outputs.values()
     ranks = ",".join(str(len(tensor.shape)) for tensor in outputs)
     sizes = ",".join(str(np.dtype(tensor.dtype).itemsize) for tensor in outputs)
-    flags = [*CODE_FLAGS, *arch.compiler_flags, *SANITIZERS, "-Imodule"]
+    flags = [
+        *CODE_FLAGS,
+        *arch.compiler_flags,
+        *SANITIZERS,
+        "-Imodule",
+        *["-DAS_STREAM"] * as_stream,
+    ]
     flags += [f"-DOUTPUT_RANKS={ranks}", f"-DOUTPUT_ELEMENT_BYTES={sizes}"]
     sources = [Path(__file__).with_name("driver.c"), "module/model.c"]
     subprocess.run([*compiler_command(arch), *flags, *sources, "-o", "driver", "-lm"], check=True)
-    request = b"".join(b"." + b"".join(_encoded(case[n]) for n in module.inputs) for case in cases)
+    request = b"".join(
+        (b"r" if turn in resets else b".") + b"".join(_encoded(case[n]) for n in ports.inputs)
+        for turn, case in enumerate(cases)
+    )
     environment = {"ASAN_OPTIONS": "detect_leaks=0"}
     done = subprocess.run(
         ["./driver", "module/weights.bin"], input=request, capture_output=True, env=environment
@@ -101,3 +112,43 @@ def test_sizes_from_data_cannot_overflow_or_exceed_the_limit():
             assert expected[1] in result[1]
         else:
             assert result["total"] == expected
+
+
+def test_a_stream_keeps_its_cache_through_failures_until_it_is_reset():
+    proto, first, second = decoder(1), steps([3, 1, 1, 30, 1, 70]), steps([2, 1], batch=3)
+    module = tuner.compile(proto, carry=CACHE, threads=2)
+    ids, mask = first[3].values()
+    unfit = [first[3] | {"ids": ids + WORDS}, first[4], {"ids": (2, -1), "mask": mask}]
+    cases = [*first[:3], *unfit, *first[3:], *second]
+    results = list(in_c(module, cases, as_stream=True, resets=[9]))
+    statuses, words = zip(*results[3:6], strict=True)
+    assert statuses == (Status.BAD_INDEX, Status.BAD_SHAPE, Status.BAD_SHAPE)
+    assert "the stream holds 5 along axis 2 of 'past.0.key'" in words[1]
+    wanted = [*by_hand(proto, empty_cache(2, 1), first), *by_hand(proto, empty_cache(3, 1), second)]
+    for result, expected in zip(results[:3] + results[6:], wanted, strict=True):
+        assert_matches(result, expected)
+
+
+def test_states_outlast_a_lack_of_memory_and_pass_through_plain_runs():
+    proto = model(
+        """(int64[3] shape, float[2, n, 256] past, float[1] count)
+            => (float[] total, float[] present, float[1] next) {
+            ones = ConstantOfShape<value=float[1] {1}>(shape)
+            new = Mul(ones, count)
+            present = Concat<axis=1>(past, new)
+            total = ReduceMax<keepdims=0>(present, axes)
+            next = Add(count, one)
+        }""",
+        axes=np.array([0, 2]),
+        one=np.float32(1),
+    )
+    module = tuner.compile(proto, carry={"present": "past", "next": "count"})
+    lengths = [2, 3000, 40_000, 0, 3000, 1]
+    cases = [{"shape": np.array([2, length, 256])} for length in lengths]
+    results = list(in_c(module, cases, as_stream=True))
+    assert results[2][0] == Status.NO_MEMORY
+    np.testing.assert_array_equal(results[-1]["total"], np.repeat(range(5), [2, 3000, 0, 3000, 1]))
+    past = np.random.default_rng(0).normal(size=(2, 5, 256)).astype("f4")
+    feeds = cases[0] | {"past": past, "count": np.ones(1, "f4")}
+    for result in in_c(module, [feeds] * 2):
+        assert_matches(result, onnx_runtime(proto, feeds))

@@ -1,7 +1,6 @@
 """Tiny models that carry state, and ONNX Runtime fed by hand to compare with."""
 
 import numpy as np
-from onnx import numpy_helper
 
 from tests.support.models import model, onnx_runtime
 
@@ -46,12 +45,9 @@ def decoder(layers=2):
             bias = Unsqueeze(mask, middle)
             {body}
             y = Identity(x{layers})
-        }}"""
+        }}""",
+        **weights,
     )
-    rng = np.random.default_rng(0)
-    for name, shape in weights.items():
-        values = rng.normal(0, 0.3, shape).astype("float32")
-        proto.graph.initializer.append(numpy_helper.from_array(values, name))
     dotted = {f"{s}_{n}": f"{s}.{own}" for s in ("past", "present") for n, own in enumerate(names)}
     for value in (*proto.graph.input, *proto.graph.output):
         value.name = dotted.get(value.name, value.name)

@@ -53,6 +53,12 @@ Shapes = Annotated[
     list[str] | None,
     Option("--input-shape", metavar="NAME=1x128", help="Binds or names sizes. Repeatable."),
 ]
+Carry = Annotated[
+    list[str] | None,
+    Option(
+        metavar="OUTPUT=INPUT", help="State that a stream feeds back; * is any text. Repeatable."
+    ),
+]
 Samples = Annotated[
     list[Path] | None,
     Option(metavar="IN.npz", help="Real inputs, or a folder of them, to aim at. Repeatable."),
@@ -99,6 +105,7 @@ def tune(
     seed: Annotated[int, Option(help="Seeds the search.")] = 0,
     output: Annotated[Path | None, Option("-o", "--output", help="A log to merge into.")] = None,
     input_shape: Shapes = None,
+    carry: Carry = None,
     sample: Samples = None,
     constants: Constants = None,
     direct: Direct = False,
@@ -112,11 +119,13 @@ def tune(
     from tuner.cli.arguments import parse_workload
     from tuner.cli.tuning import run_tune
     from tuner.compiling.given import Given
-    from tuner.schema.words import parse_duration, parse_input_shapes
+    from tuner.schema.words import parse_carry, parse_duration, parse_input_shapes
 
     unwind_on_signals()
     shapes = parse_input_shapes(input_shape)
-    given = Given(parse_workload(workload), shapes, constants, not direct, sample)
+    given = Given(
+        parse_workload(workload), shapes, constants, not direct, sample, parse_carry(carry)
+    )
     options = {"target": target, "trials": trials, "threads": threads, "seed": seed}
     options |= {"device": device, "priority": priority}
     time_s = None if time is None else parse_duration(time)
@@ -135,6 +144,7 @@ def compile_(
     constants: Constants = None,
     direct: Direct = False,
     input_shape: Shapes = None,
+    carry: Carry = None,
     sample: Samples = None,
     name: Annotated[str | None, Option(metavar="PREFIX", help="Starts the C names.")] = None,
     as_json: AsJson = False,
@@ -144,7 +154,7 @@ def compile_(
     from tuner.cli.modules import print_compiled
     from tuner.compiling.compile import compile
     from tuner.runtime.manifest import replaceable_files
-    from tuner.schema.words import parse_input_shapes
+    from tuner.schema.words import parse_carry, parse_input_shapes
     from tuner.system.activity import show_activity
 
     unwind_on_signals()
@@ -160,6 +170,7 @@ def compile_(
         constants=constants,
         input_shapes=parse_input_shapes(input_shape),
         samples=sample,
+        carry=parse_carry(carry),
         winograd=not direct,
         name=name,
     )
@@ -207,6 +218,7 @@ def explain(
     log: Logs = None,
     target: Target = None,
     input_shape: Shapes = None,
+    carry: Carry = None,
     sample: Samples = None,
     direct: Direct = False,
 ) -> None:
@@ -214,10 +226,10 @@ def explain(
     from tuner.cli.arguments import parse_workload
     from tuner.cli.explain import print_explanation
     from tuner.compiling.given import Given
-    from tuner.schema.words import parse_input_shapes
+    from tuner.schema.words import parse_carry, parse_input_shapes
 
     shapes = parse_input_shapes(input_shape)
-    given = Given(parse_workload(workload), shapes, None, not direct, sample)
+    given = Given(parse_workload(workload), shapes, None, not direct, sample, parse_carry(carry))
     print_explanation(given, log, target)
 
 

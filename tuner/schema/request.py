@@ -45,6 +45,7 @@ class ModelWorkload(ModelShapes):
 
     model: str
     winograd: bool = True
+    carry: dict[str, str] = {}
 
 
 def is_model(workload: Mapping[str, Any]) -> bool:

@@ -54,6 +54,20 @@ def parse_input_shapes(flags: list[str] | None) -> dict[str, list[int | str]]:
     return shapes
 
 
+def parse_carry(flags: list[str] | None) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for flag in flags or ():
+        output, _, own = flag.partition("=")
+        if not output or not own or "=" in own:
+            raise InputError(
+                f"--carry: write OUTPUT=INPUT, such as 'present.*=past.*', not {flag!r:.80}"
+            )
+        if output in pairs:
+            raise InputError(f"--carry: {output!r:.80} is given twice")
+        pairs[output] = own
+    return pairs
+
+
 def parse_sample_shapes(samples: list[str]) -> list[dict[str, list[int | str]]]:
     """Each is as `ids=1x20 mask=1x20`."""
     try:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tuner.base.errors import InputError, TunerError
-from tuner.compiling.given import Constants, Given, GivenSamples, InputShapes, Workload
+from tuner.compiling.given import Carry, Constants, Given, GivenSamples, InputShapes, Workload
 from tuner.compiling.workloads import Operators, read_tunable
 from tuner.schema.fields import validate
 from tuner.schema.job import Job, JobState
@@ -39,17 +39,18 @@ def tune(
     input_shapes: InputShapes | None = None,
     samples: GivenSamples | None = None,
     constants: Constants | None = None,
+    carry: Carry | None = None,
     winograd: bool = True,
 ) -> Job:
     """Tunes until `trials` or `time_s` is reached (60 s with neither), and returns the job.
 
-    The best schedules are merged into `log`. `input_shapes`, `winograd` and a model's
+    The best schedules are merged into `log`. `input_shapes`, `carry`, `winograd` and a model's
     `constants` should be what `compile` will get. Free sizes are timed at those of `samples`,
     which are real inputs. Raises `TunerError` if the job fails.
     """
     options = {"target": target, "trials": trials, "time_s": time_s, "threads": threads}
     job = run_job(
-        Given(workload, input_shapes, constants, winograd, samples),
+        Given(workload, input_shapes, constants, winograd, samples, carry),
         {"seed": seed, "device": device, "priority": priority, **options},
         None if log is None else as_path(log, "log"),
         server,
@@ -117,7 +118,9 @@ def _completed(
     }
     workload = ModelWorkload(model=identify(source), input_shapes=shapes, winograd=source.winograd)
     # The tasks have the samples' sizes already.
-    fields = workload.model_dump(exclude={"sample_shapes"})
+    fields = workload.model_dump(exclude={"sample_shapes", "carry"})
+    if source.carry:
+        fields["carry"] = dict(source.carry)
     return request.model_copy(update={"workload": fields, "name": source.name})
 
 

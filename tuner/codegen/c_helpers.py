@@ -119,6 +119,11 @@ class Helpers:
                     for at in range(0, 32, bits)
                 )
                 return "$T", "$T sum, $T a, $T b", "".join(terms) + "return sum;"
+            case "word":
+                lower = "(a & 255) | (b & 255) << 8 | (c & 255) << 16"
+                return "$T", "$T a, $T b, $T c, $T d", f"return {lower} | d * (1 << 24);"
+            case "read_word":
+                return "$T", "const void *p", "$T a;\n__builtin_memcpy(&a, p, 4);\nreturn a;"
             case "widen":
                 return "$T", "$P a", c_narrow.WIDEN.get(ctype.dtype, "return a;")
             case "narrow":

@@ -43,6 +43,13 @@ INTEGER = {
     "sub": "return ($T)((uint64_t)a - (uint64_t)b);",
     "mul": "return ($T)((uint64_t)a * (uint64_t)b);",
     "neg": "return ($T)-(uint64_t)a;",
+    "add_halves": """
+        uint32_t low = (uint32_t)a + (uint32_t)b, high = (uint32_t)(a >> 16) + (uint32_t)(b >> 16);
+        return ($T)((low & 0xffff) | high << 16);""",
+    "dot_halves": """
+        uint32_t low = (uint8_t)a * (int8_t)b + (uint8_t)(a >> 8) * (int8_t)(b >> 8);
+        uint32_t high = (uint8_t)(a >> 16) * (int8_t)(b >> 16) + (uint8_t)(a >> 24) * (b >> 24);
+        return ($T)((low & 0xffff) | high << 16);""",
     "abs": "return a < 0 ? tt_neg_$T(a) : a;",
     "div": "return b == 0 ? 0 : b == -1 ? tt_neg_$T(a) : a / b;",
     "mod": """
@@ -109,5 +116,5 @@ FLOAT32_VECTOR = {
 
 BINARY = frozenset(
     {"add", "sub", "mul", "div", "mod", "floor_div", "pow", "gate"}
-    | {"max", "min", "above", "below", "scale", "saturate"}
+    | {"max", "min", "above", "below", "scale", "saturate", "add_halves", "dot_halves"}
 )

@@ -144,6 +144,9 @@ class Printer:
                 return self.value(
                     v.call(Op.ADD, v.broadcast(v.Const(0, dtype), value.lanes), value)
                 )
+            case v.Call(Op.WORD, parts):
+                function = self.helpers.function(Op.WORD, type_of(value))
+                return f"{function}({', '.join(map(self.value, parts))})"
             case v.Call(op, dtype=dtype) if dtype.is_narrow:
                 wide = self.value(unrounded(value))
                 if op in _CHOOSING:

@@ -18,8 +18,9 @@ _GROWTH = 64
 """Free sizes are judged at so many times their typical values: a chain bounds their memory."""
 
 
-def large_bytes(tensor: Tensor) -> int:
-    return scaled_value(exact_bytes(tensor), _GROWTH)
+def is_worth_blocks(tensor: Tensor) -> bool:
+    """Whether it is, or may grow, too large to be passed on whole."""
+    return not isinstance(size := exact_bytes(tensor), int) or size >= LARGE_BYTES
 
 
 @dataclass(frozen=True)

@@ -3,12 +3,13 @@
 from collections.abc import Collection, Mapping, Sequence
 
 from tuner.fusion.cached import cached_groups
-from tuner.fusion.chains import LARGE_BYTES, find_chain, large_bytes
+from tuner.fusion.chains import find_chain, is_worth_blocks
 from tuner.fusion.inlining import simplified
 from tuner.graph.task_groups import group_program
 from tuner.ir.program import Statement
 from tuner.nn.builder import Graph
 from tuner.nn.scan import scans_by_statement
+from tuner.schedule.soft_sums import soft_sums
 
 _MOST_GROUPS = 4
 
@@ -24,7 +25,7 @@ def join_chains(
 
     def successor(group: _Group) -> _Group | None:
         """The one group that reads this one's large and only result."""
-        if large_bytes(group[-1]) < LARGE_BYTES or any(s.name in stored for s in group):
+        if not is_worth_blocks(group[-1]) or any(s.name in stored for s in group):
             return None
         if any(s.name in reader.stored_sources for s in group for reader in readers[s.name]):
             return None
@@ -52,5 +53,7 @@ def _is_chain(graph: Graph, statements: _Group, stored: Collection[str]) -> bool
     if sum(bool(statement.combine) for statement in statements) < 2:
         return False
     program = simplified(group_program(graph, statements, stored)[0]).program
+    if any(soft_sums(program)):
+        return True
     chain = find_chain(program, cached_groups(program, 1))
     return chain is not None and program.statements[0].name in chain.axes

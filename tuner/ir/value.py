@@ -64,11 +64,18 @@ class Op(StrEnum):
     DOT_I16 = "dot_i16"
     DOT_I8 = "dot_i8"
     DOT_U8_I8 = "dot_u8_i8"
+    DOT_HALVES = "dot_halves"
+    """As `dot_u8_i8`, but each half of the word gets its own two products, which must fit."""
+    ADD_HALVES = "add_halves"
+    WORD = "word"
+    """Of four bytes, the lowest first."""
 
 
 COMPARISONS = frozenset({Op.LT, Op.LE, Op.EQ, Op.NE})
 DOTS = frozenset({Op.DOT_I16, Op.DOT_I8, Op.DOT_U8_I8})
-"""Sums of the products of the small integers that two int32 words hold. Only steps make them."""
+"""Sums of the products of the small integers that two int32 words hold."""
+WORD_OPS = DOTS | {Op.DOT_HALVES, Op.ADD_HALVES, Op.WORD}
+"""Only steps make them."""
 UNROUNDED = frozenset(
     {Op.SELECT, Op.GATE, Op.NEG, Op.ABS, Op.MIN, Op.MAX, Op.FLOOR, Op.CEIL, Op.RINT}
 )
@@ -230,7 +237,8 @@ def lanes_of(value: Value) -> int:
 def identity(combine: Op, dtype: DType) -> Const:
     """What a reduction starts from."""
     least, greatest = dtype.extremes
-    return Const({Op.ADD: 0.0, Op.MUL: 1.0, Op.MAX: least, Op.MIN: greatest}[combine], dtype)
+    starts = {Op.ADD: 0.0, Op.ADD_HALVES: 0.0, Op.MUL: 1.0, Op.MAX: least, Op.MIN: greatest}
+    return Const(starts[combine], dtype)
 
 
 def size_value(size: Size, dtype: DType) -> Value:

@@ -28,6 +28,7 @@ from tuner.ir.size_bounds import greatest, is_endless
 from tuner.ir.sizes import Shape, Size, product
 from tuner.ir.subscripts import in_range
 from tuner.ir.value import (
+    Call,
     Holds,
     Load,
     Op,
@@ -38,7 +39,9 @@ from tuner.ir.value import (
     call,
     identity,
     map_reads,
+    reads,
     substitute,
+    variables,
 )
 from tuner.lower.round_minuends import round_minuends
 from tuner.schedule.regions import Place
@@ -115,10 +118,10 @@ def build_loops(tree: Domain, fixed: frozenset[str], conventions: Conventions) -
     for root in tree.nests:
         inside = [program.statement(nest.statement) for nest in root.walk()]
         read = {name for s in inside for name in s.sources} - {s.name for s in inside}
-        reads = tuple(buffer for name, buffer in buffers.items() if name in read)
+        sources = tuple(buffer for name, buffer in buffers.items() if name in read)
         also = tuple(buffers[s.name] for s in inside[1:] if s.name in program.outputs)
         body = _nest(root, context)
-        stages.append(Stage(root.statement, buffers[root.statement], reads, body, also))
+        stages.append(Stage(root.statement, buffers[root.statement], sources, body, also))
     inputs = tuple(buffers[tensor.name] for tensor in program.inputs)
     outputs = tuple(buffers[name] for name in program.outputs)
     return Kernel(inputs, outputs, tuple(stages), tuple(own.name for own in tree.program.symbols))
@@ -148,7 +151,7 @@ def _nest(nest: Nest, context: _Context) -> Stmt:
     if any(isinstance(level.mark, context.conventions.foreign_marks) for level in levels):
         raise ScheduleError(f"{statement.name} is scheduled for another kind of target")
     if combine is None:
-        return _loops(statement, levels, context, lambda c: c.store(statement, statement.body))
+        return _loops(statement, levels, context, _storing(statement, statement.body))
     given = statement.start
     initial = given.value if given else identity(combine, statement.dtype)
     reduced = {axis.name for axis in statement.reduce_axes}
@@ -169,7 +172,7 @@ def _nest(nest: Nest, context: _Context) -> Stmt:
         return _bounded(statement, inner, inner.store(statement, statement.body, combine))
 
     def start_then_accumulate(inner: _Context) -> Stmt:
-        start = _loops(statement, spatial, inner, lambda c: c.store(statement, initial))
+        start = _loops(statement, spatial, inner, _storing(statement, initial))
         return loops.block([start, _loops(statement, levels[first:], inner, accumulate)])
 
     def start_or_accumulate(inner: _Context) -> Stmt:
@@ -185,6 +188,26 @@ def _nest(nest: Nest, context: _Context) -> Stmt:
         return _loops(statement, levels[:first], context, start_then_accumulate, levels[first:])
     # The reduction runs over a block in memory, which a pass of its own to clear would cost.
     return _loops(statement, levels, context, start_or_accumulate)
+
+
+def _storing(statement: Statement, value: Value) -> _Leaf:
+    return lambda context: context.store(statement, value)
+
+
+def _choice_without_producers(statement: Statement, level: Level, place: Place) -> Call | None:
+    """A `where` that is decided at this loop, and whose other side needs none of its producers."""
+    body, spans = statement.body, place.spans[statement.name]
+    if statement.combine or not (
+        isinstance(body, Call) and body.op == Op.SELECT and level.producers
+    ):
+        return None
+    (condition, _, otherwise), program = body.args, place.program
+    inner = {nest.statement for producer in level.producers for nest in producer.walk()}
+    is_decided = all(spans[name].extent == 1 for name in variables(condition))
+    unread = inner.isdisjoint(
+        read.tensor for side in (condition, otherwise) for read in reads(side)
+    )
+    return body if is_decided and unread and inner.isdisjoint(program.outputs) else None
 
 
 def _bounded(statement: Statement, context: _Context, store: Store) -> Stmt:
@@ -223,11 +246,18 @@ def _loops(
         buffers[producer.name] = Buffer(context.names[producer.name], producer.dtype, size, scope)
         storage[producer.name] = box
     context = replace(context, place=place, storage=storage)
+    is_last = not place.whole_boxes and not any(inner.producers for inner in rest)
+    choice = _choice_without_producers(statement, level, place) if is_last else None
+    if choice:
+        leaf = _storing(statement, choice.args[1])
     body = _loops(statement, rest, context, leaf, leaf_levels)
     for nest in reversed(level.producers):
         body = loops.block([_nest(nest, context), body])
         if nest.statement in buffers:
             body = Allocate(buffers[nest.statement], body)
+    if choice:
+        other = _loops(statement, rest, context, _storing(statement, choice.args[2]))
+        body = If(context.value(statement, choice.args[0]), body, other)
     if statement.only_if and level.loop.axis == statement.axes[0].name and level.loop.step == 1:
         flag = Load(statement.only_if, (statement.axes[0].index,), DType.BOOL)
         body = If(context.value(statement, flag), body)

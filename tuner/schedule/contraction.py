@@ -23,7 +23,7 @@ from tuner.ir.value import (
     substitute,
     variables,
 )
-from tuner.schedule.program_steps import editable, finish
+from tuner.schedule.program_steps import check_prefix, editable, finish
 from tuner.schedule.tree import Domain
 
 DEPTH = "r0"
@@ -78,8 +78,7 @@ def stage_contraction(
         raise ScheduleError(f"{statement} is no whole reduction")
     if not all(0 < size < 2**32 for size in (*multiples.values(), depth[1])):
         raise ScheduleError("axes are padded to multiples of a positive size")
-    if any(tensor.name.startswith(f"{name}_") for tensor in program.tensors()):
-        raise ScheduleError(f"{name} cannot start the names of new statements")
+    check_prefix(program, name)
 
     extents = [reduced[axis].size for axis in depth[0]]
     terms = product(extents)

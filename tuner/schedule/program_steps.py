@@ -201,6 +201,12 @@ def editable(tree: Domain, statement: str, new: str | None = None) -> tuple[Prog
     return program, program.statement(statement)
 
 
+def check_prefix(program: Program, name: str) -> None:
+    """For a step that names several statements after `name`."""
+    if any(tensor.name.startswith(f"{name}_") for tensor in program.tensors()):
+        raise ScheduleError(f"{name} cannot start the names of new statements")
+
+
 def _rewrite_reads(program: Program, tensor: str, change: Callable[[Load], Value]) -> Program:
     def rule(read: Read) -> Value:
         return change(read) if isinstance(read, Load) and read.tensor == tensor else read

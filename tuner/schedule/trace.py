@@ -11,6 +11,8 @@ from tuner.base.errors import ScheduleError
 from tuner.ir.program import Program
 from tuner.schedule import loop_steps, program_steps, type_steps
 from tuner.schedule.contraction import stage_contraction
+from tuner.schedule.pack_codes import pack_codes
+from tuner.schedule.soften_in_blocks import soften_in_blocks
 from tuner.schedule.tree import Domain, unscheduled
 from tuner.schedule.updates import update_in_place
 from tuner.schedule.winograd import winograd
@@ -29,6 +31,8 @@ STEPS: dict[str, Callable[..., Domain]] = {
     "reorder_storage": program_steps.reorder_storage,
     "stage_contraction": stage_contraction,
     **type_steps.STEPS,
+    "pack_codes": pack_codes,
+    "soften_in_blocks": soften_in_blocks,
     "update_in_place": update_in_place,
     "tile": loop_steps.tile,
     "reorder": loop_steps.reorder,

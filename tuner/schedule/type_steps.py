@@ -25,7 +25,7 @@ from tuner.ir.value import (
     variables,
 )
 from tuner.schedule.operands import Operand, operands
-from tuner.schedule.program_steps import editable, finish
+from tuner.schedule.program_steps import check_prefix, editable, finish
 from tuner.schedule.tree import Domain
 
 PARTS = {
@@ -88,8 +88,7 @@ def pack_terms(tree: Domain, statement: str, axis: str, product: str, name: str)
     `sum((a - p) * (b - q))` is `sum(a * b) - p * sum(b - q) - q * sum(a)`.
     """
     program, old = editable(tree, statement, name)
-    if any(tensor.name.startswith(f"{name}_") for tensor in program.tensors()):
-        raise ScheduleError(f"{name} cannot start the names of new statements")
+    check_prefix(program, name)
     packed = {a.name: a for a in old.reduce_axes}.get(axis)
     if product not in PARTS or not packed or any(a.bound for a in old.reduce_axes):
         raise ScheduleError(f"{statement} has no sum over {axis} to take by {product!s:.40}")

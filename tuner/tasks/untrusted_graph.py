@@ -29,7 +29,7 @@ from tuner.ir.sizes import (
 from tuner.ir.subscripts import find_stray_read
 from tuner.ir.value import (
     COMPARISONS,
-    DOTS,
+    WORD_OPS,
     Call,
     Const,
     Local,
@@ -203,7 +203,7 @@ def _fits(node: Value, statement: Statement, earlier: Mapping[str, Tensor]) -> b
             operands = {arg.dtype for arg in (args[1:] if op == Op.SELECT else args)}
             result = {DType.BOOL} if op in COMPARISONS else operands
             return (
-                op not in DOTS
+                op not in WORD_OPS
                 and (len(args), len(operands)) == (_OPERANDS.get(op, 1), 1)
                 and (op == Op.CAST or result == {node.dtype})
             )

@@ -3,7 +3,9 @@
 from collections.abc import Callable
 
 from tuner.graph.passes.choose_layouts import choose_layouts
+from tuner.graph.passes.coded_layers import coded_layers
 from tuner.graph.passes.drop_unit_axes import drop_unit_axes
+from tuner.graph.passes.expose_attention import expose_attention
 from tuner.graph.passes.find_views import find_views
 from tuner.graph.passes.fold_batch_norm import fold_batch_norm
 from tuner.graph.passes.fold_constants import fold_constants
@@ -21,6 +23,7 @@ from tuner.system.activity import counting
 PASSES: tuple[Callable[[Graph], None], ...] = (
     settle_sizes,
     integer_layers,
+    coded_layers,
     fold_constants,
     merge_common,
     recognize_layer_norm,
@@ -29,6 +32,7 @@ PASSES: tuple[Callable[[Graph], None], ...] = (
     merge_common,
     fold_batch_norm,
     fold_constants,
+    expose_attention,
     choose_layouts,
     store_for_reader,
     merge_common,

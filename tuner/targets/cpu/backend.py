@@ -45,7 +45,7 @@ def cpu_backend(arch: Architecture) -> Backend[CpuKernelSource]:
 
     return Backend(
         algorithms=lambda program, threads: cpu_algorithms(program, arch, threads),
-        rules=lambda start, threads: cpu_rules(start.program, arch, threads),
+        rules=lambda start, threads: cpu_rules(start, arch, threads),
         features=partial(features, arch=arch),
         compiler=lambda: shlex.join(toolchain.compiler_command(arch)),
         compiler_identity=partial(toolchain.compiler_identity, arch),

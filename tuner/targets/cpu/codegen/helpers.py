@@ -118,7 +118,7 @@ class VectorHelpers(Helpers):
                 return "void", "$S *p, $T a, int64_t stride, int n", "\n".join(writes)
             case "transpose":
                 return "void", "$T *r", _transpose(lanes)
-            case "lanes_add" | "lanes_mul" | "lanes_max" | "lanes_min":
+            case _ if kind.startswith("lanes_"):
                 return "$S", "$T a", _across_lanes(kind.removeprefix("lanes_"), ctype)
         return super()._template(kind, ctype)
 

@@ -1,6 +1,6 @@
 """Arithmetic on vectors of int32, and dot products of the small integers packed in their lanes.
 
-No instruction here saturates, so every sum is exact modulo 2**32, as scalar code's is.
+No instruction here reaches saturation, so every sum is exact modulo 2**32, as scalar code's is.
 """
 
 from tuner.codegen.c_helpers import CType
@@ -16,6 +16,7 @@ _WRAPPING = {
     "abs": "return tt_above_$T(a, tt_neg_$T(a));",
 }
 _EXTREMES = {"above": "max", "max": "max", "below": "min", "min": "min"}
+_ON_HALVES = {"add_halves": "vpaddw", "dot_halves": "vpmaddubsw"}
 _LOW_HALF = "(($T)(($U){0} << 16) >> 16)"
 
 
@@ -25,6 +26,8 @@ def integer_math(kind: str, ctype: CType, arch: Architecture) -> str | None:
             return f'__asm__("vp{extreme}sd %2, %1, %0" : "=v"(a) : "v"(a), "v"(b));\nreturn a;'
         if arch.machine == "aarch64":
             return f'__asm__("s{extreme} %0.4s, %0.4s, %1.4s" : "+w"(a) : "w"(b));\nreturn a;'
+    if kind in _ON_HALVES and "avx2" in arch.features and 16 <= ctype.bytes <= arch.vector_bytes:
+        return f'__asm__("{_ON_HALVES[kind]} %2, %1, %0" : "=v"(a) : "v"(a), "v"(b));\nreturn a;'
     return _WRAPPING.get(kind)
 
 

@@ -10,15 +10,17 @@ from dataclasses import replace
 
 from tuner.ir import loops
 from tuner.ir.index import ZERO, Index, flatten, variable
-from tuner.ir.loops import For, Prefetch, Stmt, Store, Vectorize
+from tuner.ir.loops import For, If, Prefetch, Stmt, Store, Vectorize
 from tuner.ir.size_bounds import is_endless, least
 from tuner.ir.sizes import Size, Symbolic, ceil_div, product
-from tuner.ir.value import Load, loads
+from tuner.ir.value import Holds, Load, Value, loads
 from tuner.lower.unroll_loops import unrolls_fully
 from tuner.targets.cpu.architectures import LINE_BYTES
 
 _MOST_TURNS = 16
 """Over so many tiles a panel is fetched, where their number has no bound."""
+_AHEAD_BYTES = 4096
+"""A single row reads each weight once, so it fetches within its own stream."""
 _MOST_LINES = 2
 """A step. More would stall the arithmetic, as waiting for the weights does."""
 
@@ -34,7 +36,14 @@ def prefetch_weights(body: Stmt, weights: Collection[str]) -> Stmt:
             return replace(statement, body=visit(statement.body, (*around, statement)))
         sums = (s for s in loops.walk(statement.body) if isinstance(s, Store) and s.combine)
         read = dict.fromkeys(r for s in sums for r in loads(s.value) if r.tensor in weights)
-        fetches = [fetch for load in read for fetch in _fetches(load, (*around, statement))]
+        fetches: list[Stmt] = [
+            fetch for load in read for fetch in _fetches(load, (*around, statement))
+        ]
+        if (single := _has_one_row(inside, around)) is not None:
+            ahead = loops.block(
+                fetch for load in read for fetch in _further_on(load, statement, inside)
+            )
+            fetches = [If(single, ahead, loops.block(fetches))]
         return replace(statement, body=loops.block([*fetches, statement.body]))
 
     return visit(body, ())
@@ -42,6 +51,24 @@ def prefetch_weights(body: Stmt, weights: Collection[str]) -> Stmt:
 
 def _is_written_out(loop: For) -> bool:
     return isinstance(loop.mark, Vectorize) or unrolls_fully(loop)
+
+
+def _has_one_row(inside: Sequence[For], around: Sequence[For]) -> Value | None:
+    """For a tile whose number of rows is free. Each number gets its own code, with no test."""
+    rows = (loop for loop in inside if unrolls_fully(loop))
+    left = next((end for loop in rows for end in loop.limits if end.has_sizes), None)
+    return None if left is None else Holds(left * -1 + 1)
+
+
+def _further_on(load: Load, loop: For, inside: Sequence[For]) -> list[Prefetch]:
+    """As many lines as a step reads."""
+    [offset], line = load.subscripts, LINE_BYTES // load.dtype.size
+    start = (
+        offset.substitute({inner.var: ZERO for inner in inside}) + _AHEAD_BYTES // load.dtype.size
+    )
+    return [
+        Prefetch(load.tensor, start + at) for at in range(0, offset.stride(loop.var) or 0, line)
+    ]
 
 
 def _fetches(load: Load, around: Sequence[For]) -> list[Prefetch]:

@@ -11,8 +11,10 @@ from tuner.ir import loops
 from tuner.ir.loops import Assign, Block, Declare, Stmt
 from tuner.ir.value import (
     Broadcast,
+    Call,
     Load,
     Local,
+    Op,
     Value,
     VectorLoad,
     certain_nodes,
@@ -38,9 +40,10 @@ def share_loads(body: Stmt) -> Stmt:
 
 
 def _is_vector_read(node: Value) -> bool:
-    return isinstance(node, VectorLoad) or (
-        isinstance(node, Broadcast) and isinstance(node.args[0], Load)
-    )
+    match node:
+        case VectorLoad() | Broadcast((Load() | Call(Op.WORD, (Load(), Load(), Load(), Load())),)):
+            return True
+    return False
 
 
 def _share(run: list[Stmt], names: Iterator[str]) -> Stmt:

@@ -215,6 +215,9 @@ def _value(value: Value, vector: _Vector) -> Value:
             if value.dtype.holds(stride * vector.lanes):
                 steps = tuple(Const(stride * lane, value.dtype) for lane in range(vector.lanes))
                 return call(Op.ADD, base, Pack(steps, value.dtype, vector.lanes))
+        case Holds(index) if index.stride(vector.var) in (1, -1):
+            if not (first := index.substitute(vector.lane(0))).is_const:
+                return _holds_by_lane(first, index.stride(vector.var) or 0, vector.lanes)
         case Call(op, (condition, *branches)) if op in LAZY_OPS:
             if vector.var not in values.variables(condition):
                 sides = {Op.AND: [*branches, FALSE], Op.OR: [TRUE, *branches]}.get(op, branches)
@@ -230,6 +233,14 @@ def _value(value: Value, vector: _Vector) -> Value:
             return Call(op, _vectors(list(args), vector), dtype, vector.lanes)
     scalars = (vector.scalar(value, lane) for lane in range(vector.active))
     return Pack(tuple(scalars), value.dtype, vector.lanes)
+
+
+def _holds_by_lane(first: Index, stride: int, lanes: int) -> Value:
+    """Beyond the number of lanes the first one's index decides all, so 32 bits hold it."""
+    near = call(Op.MAX, FromIndex(first, DType.INT64), Const(-lanes, DType.INT64))
+    near = values.cast(call(Op.MIN, near, Const(lanes, DType.INT64)), DType.INT32)
+    steps = tuple(Const(-stride * lane, DType.INT32) for lane in range(lanes))
+    return call(Op.LE, Pack(steps, DType.INT32, lanes), broadcast(near, lanes))
 
 
 def _can_gather(take: Take, vector: _Vector) -> bool:

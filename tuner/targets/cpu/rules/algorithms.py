@@ -3,15 +3,23 @@
 from contextlib import suppress
 
 from tuner.base.errors import ScheduleError
+from tuner.fusion.inlining import simplified
 from tuner.ir.program import Program, Statement
 from tuner.ir.sizes import ceil_div
 from tuner.ir.value import Op
+from tuner.schedule.codes import find_coded_layer, whole_products
+from tuner.schedule.pack_codes import MOST_BITS_FOR_HALVES, pack_codes
+from tuner.schedule.soft_sums import soft_sums
+from tuner.schedule.soften_in_blocks import soften_in_blocks
 from tuner.schedule.trace import Trace
 from tuner.schedule.tree import unscheduled
 from tuner.schedule.type_steps import pack_terms, terms_per_word
 from tuner.schedule.updates import update_in_place
 from tuner.search.algorithms import DIRECT, algorithms, inline_into_epilogue
 from tuner.targets.cpu.architectures import Architecture
+
+_ATTENTION_BLOCKS = ((32, 128), (48, 192))
+"""Of queries and of keys. Larger ones gain 1%, and skip less of what is masked."""
 
 
 def cpu_algorithms(program: Program, arch: Architecture, threads: int) -> dict[str, Trace]:
@@ -20,13 +28,46 @@ def cpu_algorithms(program: Program, arch: Architecture, threads: int) -> dict[s
         if len(program.statements) > 1:
             trace.apply(update_in_place, program.statements[0].name)
         return {DIRECT: trace}
+    if coded := _with_packed_codes(program, arch):
+        return {DIRECT: coded}
     found = algorithms(program, threads)
+    found |= _in_key_blocks(program)
     main = max(found[DIRECT].program.statements, key=lambda statement: statement.iterations)
     if main.dtype.is_integer:
-        of_bytes = Op.DOT_I8 if arch.machine == "aarch64" else Op.DOT_U8_I8
-        for name, product in (("pairs", Op.DOT_I16), ("quads", of_bytes)):
+        for name, product in (("pairs", Op.DOT_I16), ("quads", _dot_of_bytes(arch))):
             if packed := _by_dot_products(found[DIRECT], main, product, name):
                 found[name] = packed
+    return found
+
+
+def _dot_of_bytes(arch: Architecture) -> Op:
+    return Op.DOT_I8 if arch.machine == "aarch64" else Op.DOT_U8_I8
+
+
+def _with_packed_codes(program: Program, arch: Architecture) -> Trace | None:
+    if not any(t.constant and t.dtype.is_integer for t in program.inputs):
+        return None
+    trace = simplified(program)
+    steps, constants = len(trace.steps), trace.program.derived_from(program.constant_inputs)
+    for statement in trace.program.statements:
+        if statement.name not in constants and (layer := find_coded_layer(statement, constants)):
+            product = _dot_of_bytes(arch) if whole_products(layer) else Op.MUL
+            has_halves = "avx2" in arch.features and not arch.has_dot_products
+            if product != Op.MUL and has_halves and layer.bits <= MOST_BITS_FOR_HALVES:
+                product = Op.DOT_HALVES
+            trace.apply(pack_codes, statement.name, product.value, f"{statement.name}_codes")
+    return trace if len(trace.steps) > steps else None
+
+
+def _in_key_blocks(program: Program) -> dict[str, Trace]:
+    if not any(statement.combine == Op.MAX for statement in program.statements):
+        return {}
+    direct, found = simplified(program), {}
+    names = [own.statement.name for own in soft_sums(direct.program)]
+    for queries, keys in _ATTENTION_BLOCKS if names else ():
+        trace = found[f"blocks{queries}x{keys}"] = Trace(direct.tree, direct.steps)
+        for name in names:
+            trace.apply(soften_in_blocks, name, queries, keys, f"{name}_soft")
     return found
 
 

@@ -6,27 +6,35 @@ from functools import partial
 from tuner.fusion.cached import cached_groups
 from tuner.fusion.groups import Group
 from tuner.ir.program import Program
+from tuner.schedule.trace import Trace
 from tuner.search.chooser import Chooser
 from tuner.search.rule import Apply, Rule, decide_loops
 from tuner.targets.cpu.architectures import Architecture
 from tuner.targets.cpu.estimate import Outline
 from tuner.targets.cpu.rules.chain_rule import chain_rules
+from tuner.targets.cpu.rules.coded_rule import coded_rules
 from tuner.targets.cpu.rules.guard_rule import GuardRule
 from tuner.targets.cpu.rules.pick_rule import PickRule
 from tuner.targets.cpu.rules.row_rule import RowRule
+from tuner.targets.cpu.rules.soft_rule import soft_rules
 from tuner.targets.cpu.rules.tile_outline import TileOutliner
 from tuner.targets.cpu.rules.tile_planner import TilePlanner
 from tuner.targets.cpu.rules.tile_steps import apply_tile_plan
 
 
-def cpu_rules(program: Program, arch: Architecture, threads: int) -> dict[str, Rule[Outline]]:
+def cpu_rules(start: Trace, arch: Architecture, threads: int) -> dict[str, Rule[Outline]]:
+    program = start.program
     match program.statements:
         case [alone] if alone.pick:
             return {alone.name: partial(decide_loops, PickRule(alone, arch, threads))}
         case [alone] if alone.stands_alone:
             return {alone.name: partial(decide_loops, GuardRule(alone, arch, threads))}
-    chained, rest = chain_rules(program, cached_groups(program, threads), arch, threads)
-    return chained | dict(_rule(program, group, arch, threads) for group in rest)
+    softened, program = soft_rules(start, arch, threads)
+    groups = cached_groups(program, threads)
+    special, rest = coded_rules(start, groups, arch, threads)
+    if not special:
+        special, rest = chain_rules(program, groups, arch, threads)
+    return softened | special | dict(_rule(program, group, arch, threads) for group in rest)
 
 
 def _rule(

@@ -66,6 +66,11 @@ class TilePlanner:
 
         *leading, last = self.spatial
         leading = [axis for axis in leading if self._room(axis) == axis.extent]
+        if last.extent >= self._lanes and any(
+            a.constant and last.name in a.strides for a in self.accesses
+        ):
+            # A free number of rows may be one, which would leave all lanes but one idle.
+            leading = [axis for axis in leading if not axis.is_free]
         long_enough = min(self._lanes // 2, last.extent + 1)
         packable = (a for a in leading if all(can_pack(access, a) for access in self.accesses))
         contiguous = (

@@ -63,8 +63,8 @@ def _arrange_loops(
     reduce_loops = [f"{plan.reduce_order[0].name}.0"] if plan.reduce_block else []
     tile_loops = [f"{axis.name}.{level}" for axis in tile_order]
     outer_loops = [*block_loops * level, *reduce_loops, *tile_loops]
-    _arrange_tile(trace, walker, plan, outer_loops, level + 1, is_store=True)
-    _arrange_tile(
+    arrange_tile(trace, walker, plan, outer_loops, level + 1, is_store=True)
+    arrange_tile(
         trace, registers, plan, [f"{a.name}.0" for a in plan.reduce_order], 0, is_store=False
     )
     _unroll_reduction(trace, registers, plan)
@@ -73,7 +73,7 @@ def _arrange_loops(
         trace.apply(parallel, root, block_loops, plan.dynamic)
     for name in reversed(inner):
         if root == walker:
-            _arrange_tile(trace, name, plan, [], 0, is_store=True)
+            arrange_tile(trace, name, plan, [], 0, is_store=True)
         else:
             way = streaming.direction(trace.program, trace.program.statement(name))
             streaming.arrange(trace, name, way, plan.tile.lanes, 2)
@@ -101,14 +101,14 @@ def _stage_operands(planner: TilePlanner, plan: TilePlan, trace: Trace) -> dict[
             current = operands(trace.program, trace.program.statement(name))
             position = current.index(access.operand)
             copy = f"{name}_in{number}"
-            trace.apply(stage_read, name, position, _layout(access, packing, plan), copy)
+            trace.apply(stage_read, name, position, packed_layout(access, packing, plan), copy)
             if plan.stored[number] != access.dtype:
                 trace.apply(widen, copy)
             copies[copy] = when
     return copies
 
 
-def _layout(access: Access, packing: Packing, plan: TilePlan) -> Layout:
+def packed_layout(access: Access, packing: Packing, plan: TilePlan) -> Layout:
     parts = [(dimension, 1) for dimension in range(len(access.subscripts))]
     owned = (access.own_dimension(axis.name) for axis in plan.reduce_order)
     reduced = [(dimension, 1) for dimension in owned if dimension is not None]
@@ -144,7 +144,7 @@ def _stage_sums(planner: TilePlanner, plan: TilePlan, trace: Trace) -> _Sums:
     return _Sums(root, walker, registers, inner)
 
 
-def _arrange_tile(
+def arrange_tile(
     trace: Trace, name: str, plan: TilePlan, outer: list[str], level: int, is_store: bool
 ) -> None:
     """Puts one tile's loops, unrolled and vectorised, inside the `outer` ones."""

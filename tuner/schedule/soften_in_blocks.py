@@ -1,0 +1,210 @@
+"""The step that sums a softmax's terms in blocks of keys, so that no matrix of scores exists.
+
+A block has three accumulators: its greatest score, the sum of its exponentials relative to that,
+and its weighted sums. Rescaled to the greatest score of all, the blocks' sums add up.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tuner.base.dtypes import DType
+from tuner.base.errors import ScheduleError
+from tuner.ir.index import ZERO, Index, constant, variable
+from tuner.ir.order import sources_first
+from tuner.ir.program import Axis, Program, Statement
+from tuner.ir.sizes import Size, ceil_div
+from tuner.ir.value import (
+    Const,
+    Holds,
+    Load,
+    Op,
+    Value,
+    call,
+    certain_nodes,
+    loads,
+    rewrite,
+    substitute,
+    variables,
+)
+from tuner.schedule.program_steps import check_prefix, editable, finish
+from tuner.schedule.soft_sums import DEPTH, KEY, SoftSum, find_soft_sum
+from tuner.schedule.tree import Domain
+
+GROUP, LANE, BLOCK, COLUMN = "group", "lane", "block", "column"
+"""The new statements' axes, besides the old rows' and `KEY`. A group has `LANE` queries."""
+WIDE, SINGLE = "wide", "single"
+_REAL = DType.FLOAT32
+_LEAST = -3.4028234663852886e38
+_BARRED = 1e30
+"""A bias this far below its row's greatest leaves a weight of zero for any sane score."""
+_MOST_ROWS = 1024
+
+
+def soften_in_blocks(tree: Domain, statement: str, queries: int, keys: int, name: str) -> Domain:
+    """Whole groups of so many queries go side by side, as `name_wide`, and the rest one by one.
+
+    A block whose keys are all masked for a group is not computed.
+    """
+    program, old = editable(tree, statement, name)
+    check_prefix(program, name)
+    found = find_soft_sum(old, {own.name: own for own in program.statements})
+    if not found or not (1 < queries <= _MOST_ROWS and 1 < keys < 2**32):
+        raise ScheduleError(f"{statement} is no softmax-weighted sum to take in such blocks")
+    axis = found.queries or Axis("", 1)
+    groups, left = axis.size // queries, axis.size % queries
+    forms = [
+        _Form(found, f"{name}_{kind}", count, lanes, start, keys)
+        for kind, count, lanes, start in (
+            (WIDE, groups, queries, 0),
+            (SINGLE, left, 1, groups * queries),
+        )
+        if count != 0
+    ]
+    *wide, body = (form.result(axis.index) for form in forms)
+    if wide:
+        body = call(Op.SELECT, Holds(axis.index - groups * queries), body, *wide)
+    for condition in found.zeroing:
+        body = call(Op.SELECT, condition, _real(0), body)
+    whole = Statement(statement, old.axes, body, label=old.label)
+    added = (own for form in forms for own in form.added)
+    return finish(_without_unread(program.replacing(statement, *added, whole)))
+
+
+class _Form:
+    """The statements for `count` groups of queries from `start` on."""
+
+    def __init__(
+        self, found: SoftSum, name: str, count: Size, lanes: int, start: Size, keys: int
+    ) -> None:
+        self._found, self._name, self._start, self._size = found, name, start, keys
+        self.added: list[Statement] = []
+        self._group, self._lane = Axis(GROUP, count, "group"), Axis(LANE, lanes, "lane")
+        self._heads = tuple(axis for axis in found.rows if axis != found.queries)
+        length, self._columns = found.keys.size, found.column.extent
+        self._key = Axis(KEY, length, "key")
+        self._block = Axis(BLOCK, ceil_div(length, keys), "block")
+        first = self._block.index * keys
+        self._term = Axis("r0", keys, "key", constant(length) - first if length % keys else None)
+        self._in_block = {KEY: first + self._term.index}
+        query = self._group.index * lanes + self._lane.index + start
+        self._at_query = {found.queries.name: query} if found.queries else {}
+
+    def result(self, query: Index) -> Value:
+        found, columns = self._found, self._columns
+        column, blocks = Axis(COLUMN, columns + 1, "column"), replace(self._block, name="r0")
+        parts = substitute(self._parts(), {BLOCK: blocks.index})
+        peak = self._add("peak", (), _at(parts, columns + 1), Op.MAX, blocks)
+        gap = call(Op.SUB, substitute(_at(parts, columns + 1), {"r0": self._block.index}), peak)
+        share = self._add("share", (self._block,), call(Op.EXP, gap))
+        term = call(Op.MUL, substitute(share, {BLOCK: blocks.index}), parts)
+        sums = self._add("sums", (column,), term, Op.ADD, blocks)
+        total = _at(sums, columns)
+        is_sound = Holds(constant(found.keys.size) - 1)
+        is_sound = call(Op.LT, _real(0), total) if found.drops_nan else is_sound
+        scale = self._add("scale", (), call(Op.DIV, _real(1), total))
+        body = call(Op.SELECT, is_sound, call(Op.MUL, sums, scale), _real(0))
+        axes = (*self._heads, self._group, self._lane, replace(column, size=columns))
+        self.added.append(Statement(f"{self._name}_result", axes, body, label="result"))
+        place, lanes = query - self._start, self._lane.size
+        point = {GROUP: place // lanes, LANE: place % lanes, COLUMN: found.column.index}
+        return substitute(self.added[-1].element(), point)
+
+    def _parts(self) -> Value:
+        """For each block: its weighted sums, then its total, and then its peak."""
+        found, columns = self._found, self._columns
+        is_needed, score = self._is_needed(), self._scores()
+        top = self._add("top", (self._block,), self._each(score), Op.MAX, self._term)
+        # A block of minus infinities must give zeros, not NaN.
+        top = call(Op.MAX, top, _real(_LEAST))
+        own_top = substitute(top, {BLOCK: self._key.index // self._size})
+        power = self._add("power", (self._key,), call(Op.EXP, call(Op.SUB, score, own_top)))
+        total = self._add("total", (self._block,), self._each(power), Op.ADD, self._term)
+        column = Axis(COLUMN, columns, "column")
+        value = substitute(found.value, {found.column.name: column.index})
+        term = self._each(call(Op.MUL, power, value))
+        sums = self._add("weighted", (self._block, column), term, Op.ADD, self._term)
+        column = replace(column, size=columns + 2)
+        is_total, is_peak = (Holds(column.index - at) for at in (columns, columns + 1))
+        body = call(Op.SELECT, is_total, call(Op.SELECT, is_peak, top, total), sums)
+        if is_needed:
+            unused = call(Op.SELECT, is_peak, _real(-math.inf), _real(0))
+            body = call(Op.SELECT, is_needed, body, unused)
+        return self._add("parts", (self._block, column), body)
+
+    def _scores(self) -> Value:
+        found, depth = self._found, replace(self._found.depth, name=DEPTH)
+        query = substitute(found.query, self._at_query)
+        query = self._add("query", (depth,), query)
+        term = substitute(
+            call(Op.MUL, query, found.key), {DEPTH: variable("r0") * (depth.size > 1)}
+        )
+        staged: dict[Value, Value] = {}
+        for load in dict.fromkeys(loads(found.score)) if self._lane.size > 1 else ():
+            # A bias that differs for each query and key is turned, to run along the lanes.
+            if load != found.product and variables(load) >= {KEY, *self._at_query}:
+                if self._is_always_read(load):
+                    own = substitute(load, self._at_query)
+                    staged[load] = self._add(f"bias{len(staged)}", (self._key,), own)
+        staged[found.product] = self._add(
+            "product", (self._key,), term, Op.ADD, replace(depth, name="r0")
+        )
+        score = substitute(rewrite(found.score, staged.get), self._at_query)
+        return self._add("score", (self._key,), score)
+
+    def _is_always_read(self, load: Load) -> bool:
+        return load in certain_nodes(self._found.score)
+
+    def _is_needed(self) -> Value | None:
+        """Whether a block has a key that some query of the group may see."""
+        bias = substitute(self._found.bias, self._at_query)
+        if KEY not in variables(bias) or self._block.size == 1:
+            return None
+        used, blocks = variables(bias), replace(self._block, name="r0")
+        outer = [axis for axis in (*self._heads, self._group) if axis.name in used]
+        lanes = [self._lane] * (LANE in used)
+        axes = (*outer, *lanes, self._block)
+        reach = self._define("reach", axes, self._each(bias), Op.MAX, self._term)
+        furthest = substitute(reach, {BLOCK: blocks.index})
+        furthest = self._define("furthest", (*outer, *lanes), furthest, Op.MAX, blocks)
+        is_barred = call(Op.LT, reach, call(Op.SUB, furthest, _real(_BARRED)))
+        seen = substitute(call(Op.SELECT, is_barred, _real(0), _real(1)), {LANE: variable("r0")})
+        over = replace(self._lane, name="r0") if lanes else None
+        needed = self._define("needed", (*outer, self._block), seen, Op.MAX, over)
+        return call(Op.LT, _real(0), needed)
+
+    def _each(self, value: Value) -> Value:
+        return substitute(value, self._in_block)
+
+    def _add(
+        self,
+        role: str,
+        axes: Sequence[Axis],
+        body: Value,
+        combine: Op | None = None,
+        over: Axis | None = None,
+    ) -> Value:
+        every = (*self._heads, self._group, *axes, self._lane)
+        return self._define(role, every, body, combine, over)
+
+    def _define(
+        self, role: str, axes: Sequence[Axis], body: Value, combine: Op | None, over: Axis | None
+    ) -> Value:
+        name, reduced = f"{self._name}_{role}", (over,) if over else ()
+        label = f"{self._name.rpartition('_')[2]}_{role}"
+        self.added.append(Statement(name, tuple(axes), body, over and combine, reduced, label))
+        return self.added[-1].element()
+
+
+def _real(number: float) -> Const:
+    return Const(float(number), _REAL)
+
+
+def _at(value: Value, column: int) -> Value:
+    return substitute(value, {COLUMN: ZERO + column})
+
+
+def _without_unread(program: Program) -> Program:
+    sources = {own.name: own.sources for own in program.statements}
+    read = set(sources_first(program.outputs, lambda name: sources.get(name, ())))
+    return replace(program, statements=tuple(s for s in program.statements if s.name in read))

@@ -3,9 +3,10 @@
 import numpy as np
 from onnx import helper, numpy_helper
 
-from tests.support.models import onnx_runtime, relative_error, run_in_numpy
+from tests.support.models import onnx_runtime, relative_error
 from tests.support.nodes import node_model
 from tuner.frontends.onnx.model import open_model
+from tuner.graph.interpret import interpret
 
 
 def floats(*shape, dtype=np.float32, seed=0):
@@ -16,9 +17,15 @@ def octets(*shape, dtype=np.uint8, seed=0):
     return np.random.default_rng([seed, *shape]).integers(0, 256, shape).astype(dtype)
 
 
-def microsoft_node(op, inputs, fed=(0,), outputs=1, domain="com.microsoft", **attributes):
+def microsoft_node(
+    op, inputs, fed=(0,), outputs=1, domain="com.microsoft", version=21, **attributes
+):
     """The inputs at the positions `fed` are the model's, and the others are its weights."""
-    proto, feeds = node_model(op, inputs, outputs, **{"opset": 21} | attributes)
+    proto, feeds = node_model(op, inputs, outputs, version)
+    given = (
+        helper.make_attribute(n, value) for n, value in attributes.items() if value is not None
+    )
+    proto.graph.node[0].attribute.extend(given)
     proto.graph.node[0].domain = domain
     proto.opset_import.append(helper.make_opsetid("com.microsoft", 1))
     for value in list(proto.graph.input):
@@ -29,8 +36,24 @@ def microsoft_node(op, inputs, fed=(0,), outputs=1, domain="com.microsoft", **at
     return proto, feeds
 
 
+def with_free_sizes(proto, **shapes):
+    """Names some of the inputs' sizes. None leaves one as it is."""
+    for value in proto.graph.input:
+        for dim, name in zip(
+            value.type.tensor_type.shape.dim, shapes.get(value.name, ()), strict=False
+        ):
+            if name:
+                dim.dim_param = name
+    return proto
+
+
+def changed(inputs, swapped):
+    by_position = dict(enumerate(inputs)) | (swapped or {})
+    return [by_position.get(position) for position in range(max(by_position) + 1)]
+
+
 def in_numpy(proto, feeds):
-    return run_in_numpy(*open_model(proto, None, None).extract(), feeds)
+    return interpret(open_model(proto, None, None).imported(), feeds)
 
 
 def assert_close(results, expected, tolerance=1e-5):

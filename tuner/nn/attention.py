@@ -37,48 +37,73 @@ def attention(
     right_window_size: int = -1,
 ) -> list[Tensor]:
     """The result, the keys and values with their past, and the scores at the stage asked for."""
-
-    def score(at: Point, inner: Point) -> Term:
-        return q[(*at[:3], *inner)] * k[at[0], at[1] // sharing, at[3], inner[0]]
-
-    def weighted(at: Point, inner: Point) -> Term:
-        return weights[(*at[:3], *inner)] * v[at[0], at[1] // sharing, inner[0], at[3]]
-
     one_of("qk_matmul_output_mode", qk_matmul_output_mode, 0, 1, 2, 3)
     require(q.rank == k.rank == v.rank in (3, 4), "its inputs need three axes each, or four")
     require(min(left_window_size, right_window_size) >= -1, "a window size is below -1")
-    require(bool(past_key) == bool(past_value), "it needs both past keys and past values")
     require(not (past_key and lengths), "it has both a past and lengths")
     if softmax_precision is not None:
         is_enough = softmax_precision.size <= q.dtype.wide.size
         require(is_enough, "a softmax_precision beyond its inputs' is not supported")
     if is_packed := q.rank == 3:
-        q = _split_heads(graph, q, q_num_heads)
-        k, v = (_split_heads(graph, x, kv_num_heads) for x in (k, v))
+        q = split_heads(graph, q, q_num_heads)
+        k, v = (split_heads(graph, x, kv_num_heads) for x in (k, v))
+    k, v = with_past(graph, k, v, past_key, past_value)
+    scores = scores_of(graph, q, k, v, scale)
+    limited = capped(graph, scores, softcap)
+    window = left_window_size, 0 if is_causal else right_window_size
+    past = past_key.shape[2] if past_key else 0
+    bias = _bias(graph, scores, mask, lengths, past, window)
+    biased = graph.map(Term.__add__, limited, bias) if bias else limited
+    weights = _softmax(graph, biased, bias)
+    result = weighted_values(graph, weights, v)
+    result = merge_heads(graph, result) if is_packed else result
+    stage = (scores, limited, biased, weights)[qk_matmul_output_mode]
+    return [result, graph.current(k), graph.current(v), stage]
+
+
+def with_past(
+    graph: Graph, k: Tensor, v: Tensor, past_key: Tensor | None, past_value: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    require(bool(past_key) == bool(past_value), "it needs both past keys and past values")
     if past_key and past_value:
-        k, v = concat(graph, past_key, k, axis=2), concat(graph, past_value, v, axis=2)
+        return concat(graph, past_key, k, axis=2), concat(graph, past_value, v, axis=2)
+    return k, v
+
+
+def scores_of(graph: Graph, q: Tensor, k: Tensor, v: Tensor, scale: float | None) -> Tensor:
+    """Checks that all three, each [batch, heads, tokens, depth], fit together."""
+
+    def score(at: Point, inner: Point) -> Term:
+        return q[(*at[:3], *inner)] * k[at[0], at[1] // sharing, at[3], inner[0]]
+
     batch, heads, queries, depth = q.shape
     problem = f"the shapes {list(q.shape)}, {list(k.shape)} and {list(v.shape)} do not fit together"
     graph.same_shape((*k.shape[:3], k.shape[0], k.shape[3]), (*v.shape[:3], batch, depth), problem)
-    q, k, v = map(graph.current, (q, k, v))
+    q, k = graph.current(q), graph.current(k)
     batch, heads, queries, depth = q.shape
     require(0 not in k.shape[1::2] and fixed(heads) % fixed(k.shape[1]) == 0, problem)
     sharing, shape = heads // k.shape[1], (batch, heads, queries, k.shape[2])
     factor = _usual_scale(depth, q.dtype.wide) if scale is None else scale
-    scores = graph.map(lambda s: s * factor, graph.reduce(Op.ADD, shape, [depth], score))
-    capped = scores
+    return graph.map(lambda s: s * factor, graph.reduce(Op.ADD, shape, [depth], score))
+
+
+def capped(graph: Graph, scores: Tensor, softcap: float) -> Tensor:
     if softcap > 0:
-        capped = graph.map(lambda s: apply(Op.TANH, s / softcap) * softcap, scores)
-    window = left_window_size, 0 if is_causal else right_window_size
-    past = past_key.shape[2] if past_key else 0
-    bias = _bias(graph, scores, mask, lengths, past, window)
-    biased = graph.map(Term.__add__, capped, bias) if bias else capped
-    weights = _softmax(graph, biased, bias)
-    result = graph.reduce(Op.ADD, (*shape[:3], v.shape[3]), shape[3:], weighted)
-    if is_packed:
-        by_query = transpose(graph, result, perm=_HEADS_SECOND)
-        result = reshaped(graph, by_query, (batch, queries, heads * v.shape[3]))
-    return [result, k, v, (scores, capped, biased, weights)[qk_matmul_output_mode]]
+        return graph.map(lambda s: apply(Op.TANH, s / softcap) * softcap, scores)
+    return scores
+
+
+def weighted_values(graph: Graph, weights: Tensor, v: Tensor) -> Tensor:
+    def weighted(at: Point, inner: Point) -> Term:
+        return weights[(*at[:3], *inner)] * v[at[0], at[1] // sharing, inner[0], at[3]]
+
+    sharing = weights.shape[1] // graph.resolve(v.shape[1])
+    return graph.reduce(Op.ADD, (*weights.shape[:3], v.shape[3]), weights.shape[3:], weighted)
+
+
+def merge_heads(graph: Graph, x: Tensor) -> Tensor:
+    batch, heads, tokens, depth = x.shape
+    return reshaped(graph, transpose(graph, x, perm=_HEADS_SECOND), (batch, tokens, heads * depth))
 
 
 def _usual_scale(depth: Size, dtype: DType) -> Term | float:
@@ -87,7 +112,7 @@ def _usual_scale(depth: Size, dtype: DType) -> Term | float:
     return 1 / apply(Op.SQRT, number(depth, dtype))
 
 
-def _split_heads(graph: Graph, x: Tensor, heads: int | None) -> Tensor:
+def split_heads(graph: Graph, x: Tensor, heads: int | None) -> Tensor:
     heads = heads or 0
     require(heads > 0, problem := f"{x.shape[2]} is not {heads} equal heads")
     graph.same(x.shape[2] % heads, 0, problem)

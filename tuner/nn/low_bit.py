@@ -13,6 +13,7 @@ from tuner.ir.sizes import product
 from tuner.ir.value import Op
 from tuner.nn.builder import Graph
 from tuner.nn.checks import one_of, require
+from tuner.nn.fused import plus_bias
 from tuner.nn.movement import reshaped
 from tuner.nn.terms import Point, Tensor, Term, apply, chosen, nonnegative, where
 
@@ -21,11 +22,16 @@ _LEAST_STEP = float(np.finfo(np.float32).tiny)
 """One over a smaller step may overflow."""
 
 
-def _code(byte: Term, place: Index, bits: int) -> Term:
+def field_of(whole: Term, bits: int, offset: int = 0) -> Term:
+    """Its low bits. Adding half their range first puts signed numbers in order, from zero up."""
+    return apply(Op.BIT_AND, whole + offset if offset else whole, (1 << bits) - 1)
+
+
+def code_in(byte: Term, place: Index, bits: int, offset: int = 0) -> Term:
     """The one at that place in a byte, as int32."""
     whole = byte.to(DType.INT32)
     shifted = [apply(Op.FLOOR_DIV, whole, 1 << low) for low in range(bits, 8, bits)]
-    return apply(Op.BIT_AND, chosen(place, [whole, *shifted]), (1 << bits) - 1)
+    return field_of(chosen(place, [whole, *shifted]), bits, offset)
 
 
 def _as_rows(graph: Graph, x: Tensor, role: str, rows: int, length: int) -> Tensor:
@@ -42,7 +48,7 @@ def _codes_of_rows(graph: Graph, packed: Tensor, length: int, bits: int) -> Tens
     def element(at: Point) -> Term:
         row, k = at
         byte = packed[(row, *unflatten(k // per_byte, packed.shape[1:]))]
-        return _code(byte, k % per_byte, bits)
+        return code_in(byte, k % per_byte, bits)
 
     require(packed.dtype == DType.UINT8, f"packed codes must be uint8, not {packed.dtype}")
     per_byte = 8 // bits
@@ -113,8 +119,4 @@ def matmul_low_bit(
     weight = graph.define((columns, depth), weight_at)
     if accuracy_level == _INT8_ACCURACY:
         x = _rounded_in_blocks(graph, x, depth, block_size)
-    sums = graph.reduce(Op.ADD, (*x.shape[:-1], columns), [depth], term)
-    if not bias:
-        return sums
-    graph.same_shape(bias.shape, [columns], f"it needs {columns} biases, not {list(bias.shape)}")
-    return graph.map(Term.__add__, sums, bias)
+    return plus_bias(graph, graph.reduce(Op.ADD, (*x.shape[:-1], columns), [depth], term), bias)

@@ -39,7 +39,7 @@ _BYTES = (DType.INT8, DType.UINT8)
 _QUANTIZED = (*_BYTES, DType.INT16, DType.UINT16)
 
 
-def _spread(
+def spread_over(
     graph: Graph, x: Tensor, *parameters: Tensor | None, axis: int, block_size: int = 0
 ) -> _Spread:
     """Per tensor, along an axis, or in blocks along it."""
@@ -115,7 +115,7 @@ def quantize(
     require(not y_zero_point or dtype == usual, "output_dtype is not its zero point's type")
     real = precision or y_scale.dtype
     require(real.is_float, f"it does not divide in {real}")
-    spread = _spread(graph, x, y_scale, y_zero_point, axis=axis, block_size=block_size)
+    spread = spread_over(graph, x, y_scale, y_zero_point, axis=axis, block_size=block_size)
     return graph.define(x.shape, element)
 
 
@@ -132,7 +132,7 @@ def dequantize(
     dtype = output_dtype or x_scale.dtype
     require(x.dtype in (*_QUANTIZED, DType.INT32), f"it does not take {x.dtype}")
     require(dtype.is_float, f"it does not give {dtype}")
-    spread = _spread(graph, x, x_scale, x_zero_point, axis=axis, block_size=block_size)
+    spread = spread_over(graph, x, x_scale, x_zero_point, axis=axis, block_size=block_size)
     centred, real = _centred(graph, x, x_zero_point, spread), dtype.wide
     return graph.define(
         x.shape, lambda at: (centred[at].to(real) * spread(x_scale, at).to(real)).to(dtype)
@@ -196,8 +196,8 @@ def _centred_images(
 ) -> _Pair:
     require({x.dtype, w.dtype} <= set(_BYTES), "it takes only int8 and uint8")
     require(not x_zero_point or _is_single(x_zero_point), "its input has several zero points")
-    data = _centred(graph, x, x_zero_point, _spread(graph, x, axis=1))
-    return data, _centred(graph, w, w_zero_point, _spread(graph, w, w_zero_point, axis=0))
+    data = _centred(graph, x, x_zero_point, spread_over(graph, x, axis=1))
+    return data, _centred(graph, w, w_zero_point, spread_over(graph, w, w_zero_point, axis=0))
 
 
 def _never_wrapping(graph: Graph, factors: _Pair, terms: Size) -> _Pair:
@@ -233,7 +233,7 @@ def _requantized(
         return a * b / y
 
     def element(at: Point) -> Term:
-        offset = _zero_point(graph, zero_point, _spread(graph, sums, axis=0), at)
+        offset = _zero_point(graph, zero_point, spread_over(graph, sums, axis=0), at)
         return _saturated(sums[at].to(DType.FLOAT32) * factor.spread(at), offset, zero_point.dtype)
 
     require(_is_single(scale) and _is_single(zero_point), "its result has several scales")
@@ -254,6 +254,20 @@ def qlinear_matmul(
     y_scale: Tensor,
     y_zero_point: Tensor,
 ) -> Tensor:
+    sums, scales = sums_and_scales(graph, a, a_scale, a_zero_point, b, b_scale, b_zero_point)
+    return _requantized(graph, sums, scales, y_scale, y_zero_point)
+
+
+def sums_and_scales(
+    graph: Graph,
+    a: Tensor,
+    a_scale: Tensor,
+    a_zero_point: Tensor | None,
+    b: Tensor,
+    b_scale: Tensor,
+    b_zero_point: Tensor | None,
+) -> tuple[Tensor, _Pair]:
+    """An exact matrix product, and its operands' scales in shapes that broadcast to it."""
     factors = _centred_matrices(graph, a, b, a_zero_point, b_zero_point)
     if a.rank and b.rank:
         problem = f"the shapes {list(a.shape)} and {list(b.shape)} cannot be multiplied"
@@ -261,7 +275,7 @@ def qlinear_matmul(
     sums = matmul(graph, *_never_wrapping(graph, factors, graph.resolve(product(a.shape[-1:]))))
     scales = _for_matrix(graph, a, a_scale, True), _for_matrix(graph, b, b_scale, False)
     require(b.rank > 1 or not scales[0].rank, "scales by rows need a matrix on the right")
-    return _requantized(graph, sums, scales, y_scale, y_zero_point)
+    return sums, scales
 
 
 def qlinear_conv(

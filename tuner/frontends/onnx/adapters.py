@@ -131,6 +131,22 @@ def batch_norm(
     return normalization.batch_norm(graph, *tensors, epsilon=epsilon)
 
 
+def layer_norm_alone(
+    graph: Graph,
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor | None = None,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+) -> Tensor:
+    return normalization.layer_norm(graph, x, scale, bias, axis=axis, epsilon=epsilon)[0]
+
+
+def quick_gelu(graph: Graph, x: Tensor, *, alpha: float = 1.702) -> Tensor:
+    return activations.swish(graph, x, alpha=alpha)
+
+
 def resize_by_scales(graph: Graph, x: Tensor, scales: Tensor, *, mode: str = "nearest") -> Tensor:
     """Before opset 11. ONNX Runtime takes the later pixel where an axis shrinks."""
     one_of("mode", mode, "nearest", "linear")

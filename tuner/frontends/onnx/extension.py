@@ -5,11 +5,12 @@ from dataclasses import dataclass, field
 
 from onnx import AttributeProto, NodeProto
 
+from tuner.base.dtypes import DType
 from tuner.frontends.onnx.handler import Handler
 from tuner.nn.terms import Numbers, Tensor
 
 _ATTRIBUTE_TYPES = {
-    AttributeProto.INT: (int, int | None, bool),
+    AttributeProto.INT: (int, int | None, bool, DType | None),
     AttributeProto.FLOAT: (float, float | None),
     AttributeProto.STRING: (str,),
     AttributeProto.INTS: (Numbers, Numbers | None),
@@ -42,7 +43,7 @@ class Extension(Handler):
         given = [self.renamed.get(a.name, a.name) for a in node.attribute]
         for name, parameter in self.parameters.items():
             is_needed = name in self._attribute_types and parameter.default is parameter.empty
-            if is_needed and name not in given:
+            if is_needed and name not in (*given, *self._groups):
                 yield f"it lacks its attribute {theirs.get(name, name)}"
         types = self._attribute_types | {name: type(value) for name, value in self.only.items()}
         for name, attribute in zip(given, node.attribute, strict=True):

@@ -23,6 +23,7 @@ from tuner.base.errors import InputError, UnsupportedError
 from tuner.ir.functions import Array
 from tuner.ir.sizes import Size
 from tuner.nn.checks import one_of, require
+from tuner.nn.packed import Codes
 from tuner.nn.sequences import Items
 from tuner.nn.terms import Numbers, Sizes, Tensor
 
@@ -33,6 +34,7 @@ NEWEST_OPSET = 29
 Given = Tensor | Array
 Passed = Given | Items
 """For an operator that only hands on what it is given."""
+MAY_BE_PACKED = (Codes, Codes | None)
 LISTS_OF_SIZES = (Sizes, Sizes | None)
 SINGLE_SIZES = (Size, Size | None)
 
@@ -40,7 +42,8 @@ SINGLE_SIZES = (Size, Size | None)
 @dataclass(frozen=True)
 class Handler:
     op: str
-    define: Callable[..., Passed | Sequence[Given]]
+    define: Callable[..., Passed | Sequence[Given | None]]
+    """None stands for a result that is not supported."""
     since: int = 1
     """The first opset that it is for. It holds until another handler's does."""
     renamed: Mapping[str, str] = field(default_factory=dict)
@@ -88,7 +91,7 @@ class Handler:
 
 
 def needs_value(parameter: inspect.Parameter) -> bool:
-    return parameter.annotation not in (Tensor, Tensor | None, Given, Items, Passed)
+    return parameter.annotation not in (Tensor, Tensor | None, Given, Items, Passed, *MAY_BE_PACKED)
 
 
 def as_type(annotation: Any, value: Any) -> Any:

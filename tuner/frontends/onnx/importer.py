@@ -26,6 +26,7 @@ from tuner.frontends.onnx.extension import Extension
 from tuner.frontends.onnx.functions import function_of
 from tuner.frontends.onnx.handler import (
     LISTS_OF_SIZES,
+    MAY_BE_PACKED,
     SINGLE_SIZES,
     Given,
     Handler,
@@ -45,6 +46,7 @@ from tuner.frontends.onnx.survey import (
     survey,
     survey_nodes,
 )
+from tuner.frontends.onnx.weights import PACKED_NAMES, array_of, packed_weight
 from tuner.ir.functions import Array
 from tuner.ir.order import sources_first
 from tuner.nn.arithmetic import cast
@@ -54,6 +56,7 @@ from tuner.nn.checks import require
 from tuner.nn.free_inputs import add_inputs
 from tuner.nn.known import constant_value, sizes_of
 from tuner.nn.movement import without_padding
+from tuner.nn.packed import Packed
 from tuner.nn.sequences import Items
 from tuner.nn.terms import Tensor
 from tuner.system.activity import counting
@@ -61,6 +64,7 @@ from tuner.system.activity import counting
 _NARROW = frozenset(dtype.value for dtype in DType if dtype.is_narrow)
 _HALVES = frozenset({DType.FLOAT16, DType.BFLOAT16})
 _MOST_SCOPES = 2000
+_Results = Sequence[Passed | None]
 _WITH_GRAPHS: dict[str, Callable[[control.Scope, NodeProto], list[Result]]] = {
     "If": control.import_if,
     "Loop": control.import_loop,
@@ -115,6 +119,7 @@ class _Importer:
         self.values: dict[str, Passed] = {}
         """By the model's names. An array becomes a tensor when an expression first reads it."""
         self._weights = {tensor.name: tensor for tensor in weights}
+        self._packed: dict[str, Packed | None] = {}
         self._left_out: dict[str, str] = {}
         self._scopes: Iterator[int] = around._scopes if around else itertools.count()
 
@@ -135,9 +140,11 @@ class _Importer:
                 rest = GraphProto(node=[later for later, _ in nodes[done:]], output=wanted)
                 self.values |= dict(zip(outputs, control.import_if(self, node, rest), strict=True))
                 return
-            self.values |= {n: r for n, r in zip(node.output, results, strict=False) if n}
-            for number, name in enumerate(node.output[len(results) :], len(results) + 1):
-                self._left_out[name] = f"output {number} of {describe(node)} is not supported"
+            for number, name in enumerate(node.output, 1):
+                if number > len(results) or (result := results[number - 1]) is None:
+                    self._left_out[name] = f"output {number} of {describe(node)} is not supported"
+                elif name:
+                    self.values[name] = result
 
     def run(self, body: GraphProto, graph: Graph, inputs: Sequence[Result] = ()) -> list[Result]:
         if body.sparse_initializer or next(self._scopes) > _MOST_SCOPES:
@@ -154,7 +161,7 @@ class _Importer:
         graph.origin = origin
         return list(map(inner.result, outputs))
 
-    def _results(self, node: NodeProto, handler: Handler | None) -> Sequence[Passed]:
+    def _results(self, node: NodeProto, handler: Handler | None) -> _Results:
         try:
             if isinstance(handler, Extension):
                 return self._typed_as(node.input[handler.typed_as], self._define(node, handler))
@@ -169,7 +176,7 @@ class _Importer:
         except (InputError, MemoryError) as error:
             raise InputError(f"{describe(node)}: {str(error) or 'out of memory'}") from None
 
-    def _define(self, node: NodeProto, handler: Handler) -> Sequence[Passed]:
+    def _define(self, node: NodeProto, handler: Handler) -> _Results:
         parameters, names = handler.inputs, handler.input_names(node)
         if parameters and parameters[-1].kind == inspect.Parameter.VAR_POSITIONAL:
             parameters = parameters + parameters[-1:] * len(names)
@@ -179,10 +186,10 @@ class _Importer:
         results = handler.define(self.graph, *inputs, **keywords)
         return results if isinstance(results, Sequence) else [results]
 
-    def _typed_as(self, name: str, results: Sequence[Passed]) -> list[Passed]:
+    def _typed_as(self, name: str, results: _Results) -> _Results:
         """As `_as_declared`, where there is no schema."""
 
-        def narrowed(result: Passed) -> Passed:
+        def narrowed(result: Passed | None) -> Passed | None:
             if isinstance(result, Tensor) and result.dtype == DType.FLOAT32:
                 return cast(self.graph, result, DType(wanted))
             return result
@@ -190,15 +197,13 @@ class _Importer:
         wanted = str(self._given(name).dtype)
         return list(map(narrowed, results) if wanted in _HALVES else results)
 
-    def _as_declared(
-        self, node: NodeProto, results: Sequence[Passed], otherwise: str = ""
-    ) -> list[Passed]:
+    def _as_declared(self, node: NodeProto, results: _Results, otherwise: str = "") -> _Results:
         """Handlers compute narrow types in their wide ones. ONNX says which results go back."""
         schema = onnx.defs.get_schema(node.op_type, self._opset)
         types = {
             formal.type_str: str(self._given(name).dtype)
             for formal, name in zip(schema.inputs, node.input, strict=False)
-            if name
+            if name and any(formal.type_str == own.type_str for own in schema.outputs)
         }
         converted = list(results)
         for number, result in enumerate(results[: len(node.output)]):
@@ -208,7 +213,7 @@ class _Importer:
                 converted[number] = cast(self.graph, result, DType(wanted))
         return converted
 
-    def _expand(self, node: NodeProto) -> list[Passed]:
+    def _expand(self, node: NodeProto) -> _Results:
         """Halves are rounded once, as a handler's are: a step on the way might overflow them."""
         given = [self._in_full_precision(name) if name else None for name in node.input]
         function = function_of(node, self._opset, list(map(_type_of, given)))
@@ -248,6 +253,11 @@ class _Importer:
             return parameter.default
         if not name and parameter.annotation == Tensor | None:
             return None
+        if parameter.annotation in MAY_BE_PACKED:
+            if name not in self._packed:
+                stored = self._stored(name)
+                self._packed[name] = None if stored is None else packed_weight(self.graph, stored)
+            return self._packed[name] or self.tensor(name)
         kind, given = parameter.annotation, self._given(name)
         if kind in (Items, Passed):
             require(kind == Passed or isinstance(given, Items), f"{name!r:.80} is no sequence")
@@ -260,6 +270,16 @@ class _Importer:
         if needs_value(parameter):
             return as_type(kind, self._known(name, parameter.name))
         return given if kind == Given and isinstance(given, np.ndarray) else self.tensor(name)
+
+    def _stored(self, name: str) -> TensorProto | None:
+        """As the file has it, if it may be packed. `_given` would unpack it."""
+        if isinstance(value := self.values.get(name), np.ndarray):
+            return numpy_helper.from_array(value) if value.dtype.name in PACKED_NAMES else None
+        if value is not None:
+            return None
+        if name in self._weights or not self._around:
+            return self._weights.get(name)
+        return self._around._stored(name)
 
     def _value(self, name: str) -> Array | None:
         if isinstance(value := self._given(name), np.ndarray):
@@ -281,7 +301,7 @@ class _Importer:
 
     def _given(self, name: str) -> Passed:
         if name not in self.values and name in self._weights:
-            self.values[name] = _array(self._weights[name])
+            self.values[name] = array_of(self._weights[name])
         if name not in self.values and name not in self._left_out and (around := self._around):
             if isinstance(outer := around._given(name), np.ndarray) or around.graph is self.graph:
                 return outer
@@ -309,14 +329,7 @@ def _attribute_value(attribute: AttributeProto) -> Any:
         raise InputError(f"its attribute {attribute.name} has no value")
     value = onnx.helper.get_attribute_value(attribute)
     if isinstance(value, TensorProto):
-        return _array(value)
+        return array_of(value)
     if attribute.strings:
         return [text.decode(errors="replace") for text in value]
     return value.decode(errors="replace") if isinstance(value, bytes) else value
-
-
-def _array(tensor: TensorProto) -> Array:
-    try:
-        return numpy_helper.to_array(tensor)
-    except (KeyError, OverflowError, TypeError, ValueError) as error:
-        raise InputError(f"the tensor {tensor.name!r:.80} is malformed: {error!s:.200}") from None

@@ -93,7 +93,7 @@ def _names_read(node: NodeProto) -> Iterator[str]:
 
 def _handler_or_problem(node: NodeProto, opset: int) -> Handler | str | None:
     op = str(node.op_type)[:80]
-    if extension := find_extension(node):
+    if extension := find_extension(node, opset):
         refused = extension.refused_inputs(node)
         return f"input {refused[0]} of {op}" if refused else _if_it_takes_all(extension, node)
     if node.domain not in _STANDARD_DOMAINS:

@@ -56,6 +56,7 @@ def quantized(how, **options):
                 "op_types_to_quantize": ["Conv", "MatMul"],
             },
         ),
+        ("QOperator", {"activation_type": quantization.QuantType.QUInt8}),
         ("dynamic", {"weight_type": quantization.QuantType.QUInt8}),
     ],
 )

@@ -124,7 +124,6 @@ def test_no_kernel_copies_the_past():
 @pytest.mark.parametrize(
     "nodes",
     [
-        # The whole is read by what also reads the new part, which must not share its kernel.
         """new = MatMul(x, w)
            present = Concat<axis=1>(past, new)
            mean = ReduceMean(present, one)
@@ -161,6 +160,22 @@ def test_states_of_other_forms(nodes):
     stream = tuner.compile(proto, carry=STATE, threads=2).stream()
     runs = rows(*((2, n, 4) for n in (3, 3, 1, 9, 1, 1, 20)))
     assert_follows(stream, proto, {"past": np.zeros((2, 0, 4), "float32")}, runs)
+
+
+def test_the_new_part_is_written_before_the_whole_is_read():
+    """All of these have the shape of the product, whose kernel could otherwise take them."""
+    proto = model(
+        """(float[n, 32] x, float[m, 32] past) => (float[] new, float[] y, float[] present) {
+            new = MatMul(x, w)
+            present = Concat<axis=0>(past, new)
+            total = ReduceSum(present, axes)
+            y = Add(new, total)
+        }""",
+        w=(32, 32),
+        axes=np.array([0]),
+    )
+    stream, runs = tuner.compile(proto, carry=STATE).stream(), rows((3, 32), (1, 32), (9, 32))
+    assert_follows(stream, proto, {"past": np.zeros((0, 32), "float32")}, runs)
 
 
 def test_a_fixed_state_starts_from_zeros_and_is_part_of_the_caches_key():

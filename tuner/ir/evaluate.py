@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from tuner.base.errors import InputError
 from tuner.ir.functions import REDUCERS, Array, numpy_function
-from tuner.ir.index import Index, flatten
+from tuner.ir.index import Index, flatten, variable
 from tuner.ir.program import Statement, extent_of
 from tuner.ir.simplify import simplify_index
 from tuner.ir.sizes import ceil_div, shape_at, value_of
@@ -243,7 +243,17 @@ class _Chunk:
                 shape = [len(part) if stride else 1 for stride, part in pairs]
                 steps = [stride * array.itemsize for stride, _ in pairs]
                 return as_strided(array.reshape(-1)[start:], shape, steps, writeable=False)
-        return _nearest(array, self.index(offset))
+        return self._by_rows(array, subscripts, offset)
+
+    def _by_rows(self, array: Array, subscripts: tuple[Index, ...], offset: Index) -> Array:
+        """Where the first axis walks the rows, they all share one list of offsets."""
+        name, rows = next(iter(self._box.items()), ("", range(0)))
+        inner = flatten(subscripts[1:], array.shape[1:])
+        is_rowwise = array.size and subscripts[:1] == (variable(name),) and rows.stop <= len(array)
+        if not is_rowwise or name in inner.variables() or not inner.variables():
+            return _nearest(array, self.index(offset))
+        walked = array[rows.start : rows.stop].reshape(len(rows), -1)
+        return np.asarray(walked.take(self.index(inner)[0], 1, mode="clip"))
 
 
 def _nearest(array: Array, offsets: Array | int) -> Array:

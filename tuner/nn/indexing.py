@@ -4,13 +4,14 @@ import math
 
 from tuner.base.dtypes import DType
 from tuner.ir.evaluate import check_positions
-from tuner.ir.index import ZERO, constant
+from tuner.ir.index import ZERO, Index, constant, variable
 from tuner.ir.limits import MAX_ELEMENTS
 from tuner.ir.size_bounds import highest, is_positive
-from tuner.ir.sizes import Size, product
+from tuner.ir.sizes import Size, product, symbols_in
 from tuner.ir.value import FromIndex, Op
 from tuner.nn.builder import Graph
 from tuner.nn.checks import require
+from tuner.nn.counting import as_subscript
 from tuner.nn.known import constant_value, sizes_of
 from tuner.nn.movement import reshaped
 from tuner.nn.positions import clamped, counted
@@ -81,12 +82,24 @@ def gather_nd(graph: Graph, x: Tensor, indices: Tensor, *, batch_dims: int = 0) 
     def element(at: Point) -> Term:
         return table.take((*at[:batch_dims], ZERO, *at[lead:]), batch_dims, positions[at[:lead]])
 
+    def counted_point(at: Point) -> list[Index | None]:
+        given = (indices[(*at[:lead], constant(axis))] for axis in range(len(selected)))
+        return [as_subscript(graph, term.value) for term in given]
+
     require(0 <= batch_dims < indices.rank, f"batch_dims={batch_dims} is out of range")
     lead, end = indices.rank - 1, batch_dims + fixed(indices.shape[-1])
     problem = f"indices of shape {list(indices.shape)} do not fit {list(x.shape)}"
     require(end <= x.rank, problem)
     graph.same_shape(x.shape[:batch_dims], indices.shape[:batch_dims], problem)
     selected = x.shape[batch_dims:end]
+    if symbols_in(indices.shape) and all(
+        counted_point(tuple(variable(f"a{n}") for n in range(lead)))
+    ):
+        # As when a mask is read at every position. A plain read tells which sizes it needs.
+        return graph.define(
+            (*indices.shape[:-1], *x.shape[end:]),
+            lambda at: x[(*at[:batch_dims], *filter(None, counted_point(at)), *at[lead:])],
+        )
     table = reshaped(graph, x, (*x.shape[:batch_dims], product(selected), *x.shape[end:]))
     positions = graph.define(indices.shape[:-1], position)
     _check_if_known(graph, positions, product(selected))

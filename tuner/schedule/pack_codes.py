@@ -140,8 +140,8 @@ class _Packing:
                 _op(Op.MUL, substitute(self._or_zero(code), point), 1 << field * layer.bits)
             )
         self._add("words", (column, runs, words), reduce(partial(call, Op.ADD), fields))
-        point = layer.column.index, self._runs.index, self._words.index
-        return Load(self.added[-1].name, point, _WORD)
+        subscripts = layer.column.index, self._runs.index, self._words.index
+        return Load(self.added[-1].name, subscripts, _WORD)
 
     def _stored(self, parameter: Value, number: int) -> Value:
         """From a tensor of its own with one element a block, in as narrow a type as holds it."""

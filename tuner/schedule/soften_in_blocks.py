@@ -22,7 +22,6 @@ from tuner.ir.value import (
     Value,
     call,
     certain_nodes,
-    loads,
     rewrite,
     substitute,
     variables,
@@ -100,8 +99,8 @@ class _Form:
         term = call(Op.MUL, substitute(share, {BLOCK: blocks.index}), parts)
         sums = self._add("sums", (column,), term, Op.ADD, blocks)
         total = _at(sums, columns)
-        is_sound = Holds(constant(found.keys.size) - 1)
-        is_sound = call(Op.LT, _real(0), total) if found.drops_nan else is_sound
+        has_terms = Holds(constant(found.keys.size) - 1)
+        is_sound = call(Op.LT, _real(0), total) if found.drops_nan else has_terms
         scale = self._add("scale", (), call(Op.DIV, _real(1), total))
         body = call(Op.SELECT, is_sound, call(Op.MUL, sums, scale), _real(0))
         axes = (*self._heads, self._group, self._lane, replace(column, size=columns))
@@ -137,23 +136,20 @@ class _Form:
         query = substitute(found.query, self._at_query)
         query = self._add("query", (depth,), query)
         term = substitute(
-            call(Op.MUL, query, found.key), {DEPTH: variable("r0") * (depth.size > 1)}
+            call(Op.MUL, query, found.key), {DEPTH: variable("r0") * (depth.extent > 1)}
         )
         staged: dict[Value, Value] = {}
-        for load in dict.fromkeys(loads(found.score)) if self._lane.size > 1 else ():
+        read = (node for node in certain_nodes(found.score) if isinstance(node, Load))
+        for load in dict.fromkeys(read) if self._lane.extent > 1 else ():
             # A bias that differs for each query and key is turned, to run along the lanes.
             if load != found.product and variables(load) >= {KEY, *self._at_query}:
-                if self._is_always_read(load):
-                    own = substitute(load, self._at_query)
-                    staged[load] = self._add(f"bias{len(staged)}", (self._key,), own)
+                own = substitute(load, self._at_query)
+                staged[load] = self._add(f"bias{len(staged)}", (self._key,), own)
         staged[found.product] = self._add(
             "product", (self._key,), term, Op.ADD, replace(depth, name="r0")
         )
         score = substitute(rewrite(found.score, staged.get), self._at_query)
         return self._add("score", (self._key,), score)
-
-    def _is_always_read(self, load: Load) -> bool:
-        return load in certain_nodes(self._found.score)
 
     def _is_needed(self) -> Value | None:
         """Whether a block has a key that some query of the group may see."""
@@ -192,7 +188,9 @@ class _Form:
     ) -> Value:
         name, reduced = f"{self._name}_{role}", (over,) if over else ()
         label = f"{self._name.rpartition('_')[2]}_{role}"
-        self.added.append(Statement(name, tuple(axes), body, over and combine, reduced, label))
+        self.added.append(
+            Statement(name, tuple(axes), body, combine if over else None, reduced, label)
+        )
         return self.added[-1].element()
 
 

@@ -58,21 +58,23 @@ def _codes_of_rows(graph: Graph, packed: Tensor, length: int, bits: int) -> Tens
 def _rounded_in_blocks(graph: Graph, x: Tensor, depth: int, block: int) -> Tensor:
     """To int8 and back. NaN and infinity live on in their block's step."""
 
-    def size(at: Point, inner: Point) -> Term:
-        k = at[-1] * block + inner[0]
-        return where(nonnegative(k * -1 + (depth - 1)), abs(x[(*at[:-1], k)]), 0)
-
-    def step(at: Point) -> Term:
-        return steps[(*at[:-1], at[-1] // block)]
+    def element(at: Point) -> Term:
+        k = at[-2] * block + at[-1]
+        return where(nonnegative(k * -1 + (depth - 1)), x[(*at[:-2], k)], 0)
 
     def rounded(at: Point) -> Term:
-        is_usable = (step(at) > _LEAST_STEP) & (step(at) < math.inf)
-        return where(is_usable, apply(Op.RINT, x[at] * (1 / step(at))), 0).to(DType.INT8)
+        step = steps[at[:-1]]
+        is_usable = (step > _LEAST_STEP) & (step < math.inf)
+        return where(is_usable, apply(Op.RINT, element(at) * (1 / step)), 0).to(DType.INT8)
 
-    peaks = graph.reduce(Op.MAX, (*x.shape[:-1], -(-depth // block)), [block], size)
+    def restored(at: Point) -> Term:
+        return whole[at].to(steps.dtype) * steps[(*at[:-1], at[-1] // block)]
+
+    *rows, blocks = shape = (*x.shape[:-1], -(-depth // block))
+    peaks = graph.reduce(Op.MAX, shape, [block], lambda at, inner: abs(element(at + inner)))
     steps = graph.map(lambda peak: peak / DType.INT8.extremes[1], peaks)
-    whole = graph.define(x.shape, rounded)
-    return graph.define(x.shape, lambda at: whole[at].to(steps.dtype) * step(at))
+    whole = reshaped(graph, graph.define((*shape, block), rounded), (*rows, blocks * block))
+    return graph.define(x.shape, restored)
 
 
 def matmul_low_bit(

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from tuner.fusion.chains import is_worth_blocks
 from tuner.ir.index import Div, Index
-from tuner.ir.program import Statement
+from tuner.ir.program import Statement, exact_bytes
 from tuner.ir.simplify import simplify_value
 from tuner.ir.value import (
     Call,
@@ -29,6 +29,7 @@ from tuner.nn.builder import Graph
 from tuner.nn.counting import as_index
 from tuner.schedule.soft_sums import KEY, SoftSum, find_soft_sum
 
+_LARGEST_STORED_BYTES = 16 << 20
 _MOST_NODES = 60
 """Of a mask's formula."""
 
@@ -45,7 +46,8 @@ def expose_attention(graph: Graph) -> None:
             masks.update(_masks(graph, found))
             _read_directly(graph, product, found.key, may_scale=True)
             _read_directly(graph, statement, found.value, may_scale=False)
-    formulas = {name: _formula(graph, graph.statements[name], own) for name, own in masks.items()}
+    large = (own for own in map(graph.statements.__getitem__, masks) if _may_be_huge(own))
+    formulas = {mask.name: _formula(graph, mask, masks[mask.name]) for mask in large}
     for reader in list(graph.statements.values()):
         if any(map(formulas.get, reader.sources)):
             graph.map_reads(reader, through_mask)
@@ -99,6 +101,10 @@ def _masks(graph: Graph, found: SoftSum) -> Iterator[tuple[str, set[str]]]:
         if mask and both and load != found.product and variables(load) >= both:
             pairs = zip(mask.axes, load.subscripts, strict=True)
             yield mask.name, {axis.name for axis, at in pairs if at.variables() & both}
+
+
+def _may_be_huge(mask: Statement) -> bool:
+    return not isinstance(size := exact_bytes(mask), int) or size > _LARGEST_STORED_BYTES
 
 
 def _formula(graph: Graph, mask: Statement, both: set[str]) -> Statement | None:

@@ -104,10 +104,9 @@ class CpuPrinter(Printer):
             case v.VectorLoad(tensor, offset):
                 kind, extra = self._access(value, ctype, "load", "gather")
                 return apply(kind, f"&{self.element(tensor, offset)}{extra}")
-            case v.Call(Op.WORD, (v.Load(tensor, (offset,)) as first, *_) as parts) if (
-                parts
-                == tuple(replace(first, subscripts=(offset + at,)) for at in range(len(parts)))
-            ):
+            case v.Call(Op.WORD, (v.Load(tensor, (offset,), dtype), *rest)) if rest == [
+                v.Load(tensor, (offset + at,), dtype) for at in (1, 2, 3)
+            ]:
                 return apply("read_word", f"&{self.element(tensor, offset)}")
             case v.Broadcast((scalar,), DType.BOOL):
                 return f"(({name}){{0}} - {self.value(scalar)})"

@@ -28,6 +28,7 @@ from tuner.targets.cpu.lower.move_pixels import move_pixels
 from tuner.targets.cpu.lower.narrow_loops import narrow_loops
 from tuner.targets.cpu.lower.order_terms import order_terms
 from tuner.targets.cpu.lower.partition_loops import partition_loops
+from tuner.targets.cpu.lower.prefetch_gaps import prefetch_gaps
 from tuner.targets.cpu.lower.prefetch_results import prefetch_results
 from tuner.targets.cpu.lower.prefetch_rows import prefetch_rows
 from tuner.targets.cpu.lower.prefetch_weights import prefetch_weights
@@ -89,6 +90,9 @@ def _hiding_waits(stage: Stage) -> Stmt:
     large = [buffer for buffer in buffers if value_of(buffer.bytes) >= _LARGE_BYTES]
     if weights := [buffer.name for buffer in large if buffer.scope == Scope.PREPARED]:
         body = prefetch_weights(body, weights)
+    given = (buffer for buffer in stage.reads if buffer.scope == Scope.INPUT)
+    if growing := [buffer.name for buffer in given if not isinstance(buffer.size, int)]:
+        body = prefetch_gaps(body, growing)
     if large:
         body = prefetch_results(body, [buffer.name for buffer in large])
     if huge := [buffer.name for buffer in buffers if value_of(buffer.bytes) >= _HUGE_BYTES]:

@@ -12,7 +12,7 @@ from tuner.ir import loops
 from tuner.ir import value as values
 from tuner.ir.bounds import Facts
 from tuner.ir.index import Index, constant, variable
-from tuner.ir.loops import Assign, Block, Declare, For, If, Prefetch, Stmt, Store, Vectorize
+from tuner.ir.loops import Assign, Block, Declare, For, If, Prefetch, Stmt, Store, Unroll, Vectorize
 from tuner.ir.simplify import simplify_value
 from tuner.ir.size_bounds import is_endless, lowest
 from tuner.ir.sizes import Size, ceil_div
@@ -40,6 +40,7 @@ from tuner.ir.value import (
 )
 
 _GATHERED = (DType.FLOAT32, DType.INT32, DType.UINT8)
+_MOST_UNROLLED = 8
 _FIRST, _ONE = Const(0, DType.INT32), Const(1, DType.INT32)
 
 
@@ -142,7 +143,11 @@ def _fixed(loop: For, lanes: int, sums: list[dict[Index, Local]]) -> Stmt:
     rounds = loop.extent // stride
     if rounds < 2:
         return loops.block(vectors(constant(0), loop.extent))
-    main = For(loop.var, rounds, (), loops.block(vectors(variable(loop.var) * stride, stride)))
+    # A short sum's loop costs as much as its terms.
+    mark = Unroll(rounds) if sums[0] and rounds * len(sums) <= _MOST_UNROLLED else None
+    main = For(
+        loop.var, rounds, (), loops.block(vectors(variable(loop.var) * stride, stride)), mark
+    )
     return loops.block([main, *vectors(constant(rounds * stride), loop.extent % stride)])
 
 
@@ -237,8 +242,8 @@ def _value(value: Value, vector: _Vector) -> Value:
 
 def _holds_by_lane(first: Index, stride: int, lanes: int) -> Value:
     """Beyond the number of lanes the first one's index decides all, so 32 bits hold it."""
-    near = call(Op.MAX, FromIndex(first, DType.INT64), Const(-lanes, DType.INT64))
-    near = values.cast(call(Op.MIN, near, Const(lanes, DType.INT64)), DType.INT32)
+    above = call(Op.MAX, FromIndex(first, DType.INT64), Const(-lanes, DType.INT64))
+    near = values.cast(call(Op.MIN, above, Const(lanes, DType.INT64)), DType.INT32)
     steps = tuple(Const(-stride * lane, DType.INT32) for lane in range(lanes))
     return call(Op.LE, Pack(steps, DType.INT32, lanes), broadcast(near, lanes))
 

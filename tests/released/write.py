@@ -30,11 +30,19 @@ SAMPLES = Path(__file__).parent / "samples"
 TARGET = "cpu:x86-64"
 DENSE = {"op": "dense", "m": 3, "k": 8, "n": 5}
 WEIGHT = np.arange(40, dtype=np.float32).reshape(5, 8)
+_CODED_LAYER = {
+    "op": "expr",
+    "source": "out[i,j] += x[i,k] * (float32(weight[j,k]) * gamma[j])",
+    "shapes": {"x": [3, 64], "weight": [20, 64], "gamma": [20]},
+    "dtypes": {"weight": "int8"},
+}
 _STEP_SOURCES = (
     ({"op": "conv2d", "n": 1, "c": 16, "h": 12, "w": 12, "k": 16, "kernel": 3, "pad": 1}, TARGET),
     ({"op": "dense", "m": 12, "k": 640, "n": 20, "dtype": "int8"}, TARGET),
     ({"op": "dense", "m": 12, "k": 64, "n": 20, "dtype": "float16", "activation": "relu"}, TARGET),
     ({"op": "expr", "source": "a[i] = x[i] + 1\nout[i] = a[i] * 2", "shapes": {"x": [9]}}, TARGET),
+    ({"op": "attention", "heads": 2, "queries": 600, "depth": 16}, TARGET),
+    (_CODED_LAYER, TARGET),
     ({"op": "matmul", "m": 64, "k": 128, "n": 64}, "cuda:sm_80"),
     *((operator.example, TARGET) for operator in list_operators() if "scatter" in operator.op),
 )

@@ -11,9 +11,9 @@ from tests.support.models import model, onnx_runtime, random_feeds, tasks_of
 from tests.support.operators import random_inputs
 from tests.support.schedules import RUNNABLE
 from tuner.frontends.catalogue.workload import operator_task
-from tuner.fusion import chains as chain
-from tuner.graph import chains
-from tuner.search.space import Space
+from tuner.fusion import chains
+from tuner.search.algorithms import DIRECT
+from tuner.search.space import ALGORITHM, Space
 from tuner.targets.backend import backend_for
 from tuner.targets.cpu.architectures import ARCHITECTURES
 from tuner.targets.cpu.lower.pipeline import lower
@@ -32,8 +32,7 @@ SPELLED_OUT = """
 
 @pytest.fixture
 def any_size(monkeypatch):
-    for module in (chain, chains):
-        monkeypatch.setattr(module, "LARGE_BYTES", 0)
+    monkeypatch.setattr(chains, "LARGE_BYTES", 0)
 
 
 def test_attention_never_holds_all_its_scores():
@@ -60,7 +59,7 @@ def test_random_chained_schedules_agree_with_pytorch(seed, any_size):
     spec |= {"key_heads": rng.choice([2, 4]), "mask": "additive" if seed % 2 else None}
     task, arch = operator_task(spec), rng.choice(RUNNABLE[:3])
     space = Space(task.program, backend_for(arch), rng.choice([1, 2]))
-    candidate = space.candidate({}, rng)
+    candidate = space.candidate({ALGORITHM: DIRECT}, rng)
     print(spec, arch.name, candidate.decisions)
     assert any(name.endswith("chained_rows") for name in candidate.decisions)
     inputs = random_inputs(input_infos(task), seed)
@@ -77,7 +76,7 @@ def test_a_chain_follows_its_axes_through_transpositions(any_size):
     graph = tasks_of(proto)
     [call], feeds = graph.calls, random_feeds(graph.inputs)
     space = Space(call.task.program, backend_for(RUNNABLE[0]), 2)
-    tree = space.trace(space.candidate({}, random.Random(0))).tree
+    tree = space.trace(space.candidate({ALGORITHM: DIRECT}, random.Random(0))).tree
     pairs = zip(input_infos(call.task), feeds.values(), strict=True)
     inputs = {tensor.name: array.reshape(tensor.shape) for tensor, array in pairs}
     [result] = run_library(call.task, tree, RUNNABLE[0], inputs).values()

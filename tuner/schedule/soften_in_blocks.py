@@ -16,12 +16,15 @@ from tuner.ir.program import Axis, Program, Statement
 from tuner.ir.sizes import Size, ceil_div
 from tuner.ir.value import (
     Const,
+    FromIndex,
     Holds,
     Load,
     Op,
     Value,
+    all_of,
     call,
     certain_nodes,
+    identity,
     rewrite,
     substitute,
     variables,
@@ -43,7 +46,7 @@ _MOST_ROWS = 1024
 def soften_in_blocks(tree: Domain, statement: str, queries: int, keys: int, name: str) -> Domain:
     """Whole groups of so many queries go side by side, as `name_wide`, and the rest one by one.
 
-    A block whose keys are all masked for a group is not computed.
+    Blocks that a group finds masked, before and after those that it sees, are not computed.
     """
     program, old = editable(tree, statement, name)
     check_prefix(program, name)
@@ -152,7 +155,7 @@ class _Form:
         return self._add("score", (self._key,), score)
 
     def _is_needed(self) -> Value | None:
-        """Whether a block has a key that some query of the group may see."""
+        """Whether a block lies within those that have a key which the group may see."""
         bias = substitute(self._found.bias, self._at_query)
         if KEY not in variables(bias) or self._block.size == 1:
             return None
@@ -167,7 +170,15 @@ class _Form:
         seen = substitute(call(Op.SELECT, is_barred, _real(0), _real(1)), {LANE: variable("r0")})
         over = replace(self._lane, name="r0") if lanes else None
         needed = self._define("needed", (*outer, self._block), seen, Op.MAX, over)
-        return call(Op.LT, _real(0), needed)
+        # Only the first and the last are kept, which takes no memory for each block.
+        side = Axis("side", 2, "side")
+        ends = (FromIndex(self._block.index * way, DType.INT32) for way in (1, -1))
+        place = call(Op.SELECT, Holds(side.index - 1), *ends)
+        end = call(Op.SELECT, call(Op.LT, _real(0), needed), place, identity(Op.MAX, DType.INT32))
+        end = self._define(
+            "ends", (*outer, side), substitute(end, {BLOCK: blocks.index}), Op.MAX, blocks
+        )
+        return all_of([substitute(call(Op.LE, place, end), {side.name: ZERO + n}) for n in (0, 1)])
 
     def _each(self, value: Value) -> Value:
         return substitute(value, self._in_block)

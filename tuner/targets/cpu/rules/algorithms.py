@@ -9,6 +9,7 @@ from tuner.ir.sizes import ceil_div
 from tuner.ir.value import Op
 from tuner.schedule.codes import find_coded_layer, whole_products
 from tuner.schedule.pack_codes import MOST_BITS_FOR_HALVES, pack_codes
+from tuner.schedule.program_steps import inline
 from tuner.schedule.soft_sums import soft_sums
 from tuner.schedule.soften_in_blocks import soften_in_blocks
 from tuner.schedule.trace import Trace
@@ -47,8 +48,11 @@ def _dot_of_bytes(arch: Architecture) -> Op:
 def _with_packed_codes(program: Program, arch: Architecture) -> Trace | None:
     if not any(t.constant and t.dtype.is_integer for t in program.inputs):
         return None
-    trace = simplified(program)
-    steps, constants = len(trace.steps), trace.program.derived_from(program.constant_inputs)
+    trace, constants = simplified(program), program.derived_from(program.constant_inputs)
+    for name in [own.name for own in trace.program.statements if own.name in constants]:
+        with suppress(ScheduleError):
+            trace.apply(inline, name)
+    steps = len(trace.steps)
     for statement in trace.program.statements:
         if statement.name not in constants and (layer := find_coded_layer(statement, constants)):
             product = _dot_of_bytes(arch) if whole_products(layer) else Op.MUL

@@ -114,12 +114,12 @@ class _FormRule:
         return arrange_all
 
     def _arrange_flags(self, trace: Trace) -> None:
-        needed = self.parts["needed"]
+        ends = self.parts["ends"]
         self.nest(trace, "reach", [_TERMS], vector=(_TERMS, 2))
-        if outer := tuple(f"{axis.name}.0" for axis in needed.axes[:-1]):
+        if outer := tuple(f"{axis.name}.0" for axis in ends.axes[:-1]):
             if self.threads > 1:
-                trace.apply(parallel, needed.name, outer, False)
-            self.move(trace, ("furthest", "reach"), "needed", outer[-1])
+                trace.apply(parallel, ends.name, outer, False)
+            self.move(trace, ("needed", "furthest", "reach"), "ends", outer[-1])
 
     def nest(
         self,

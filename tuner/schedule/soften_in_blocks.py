@@ -174,9 +174,9 @@ class _Form:
         side = Axis("side", 2, "side")
         ends = (FromIndex(self._block.index * way, DType.INT32) for way in (1, -1))
         place = call(Op.SELECT, Holds(side.index - 1), *ends)
-        end = call(Op.SELECT, call(Op.LT, _real(0), needed), place, identity(Op.MAX, DType.INT32))
+        term = call(Op.SELECT, call(Op.LT, _real(0), needed), place, identity(Op.MAX, DType.INT32))
         end = self._define(
-            "ends", (*outer, side), substitute(end, {BLOCK: blocks.index}), Op.MAX, blocks
+            "ends", (*outer, side), substitute(term, {BLOCK: blocks.index}), Op.MAX, blocks
         )
         return all_of([substitute(call(Op.LE, place, end), {side.name: ZERO + n}) for n in (0, 1)])
 

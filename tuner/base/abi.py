@@ -15,9 +15,11 @@ ABI_VERSION = 1
 SIZED_ABI_VERSION = 2
 """Of a module with free sizes or control flow."""
 MAX_RANK = 12
-WEIGHTS_FORMAT = 1
+WEIGHTS_FORMAT = 2
 ALIGNMENT = 64
 MAX_THREADS = 1024
+LEAST_MAPPED_BYTES = 128 << 20
+"""Fewer weights are copied: that costs little, and nothing that befalls the file can harm them."""
 
 
 class Status(IntEnum):
@@ -86,9 +88,20 @@ class TensorInfo(TensorSpec):
         return TensorInfo(str(data["name"]), shape, DType(data["dtype"]).value)
 
 
-def weights_header(fingerprint: str) -> bytes:
+def weights_header(fingerprint: str, version: int = WEIGHTS_FORMAT) -> bytes:
     """A weights file is this, then the bytes of each tensor that the module asks for."""
-    return struct.pack("<8sI32s", b"TTWEIGHT", WEIGHTS_FORMAT, fingerprint.encode())
+    header = struct.pack("<8sI32s", b"TTWEIGHT", version, fingerprint.encode())
+    return header + weights_padding(len(header), version)
+
+
+def weights_padding(size: int, version: int = WEIGHTS_FORMAT) -> bytes:
+    """What follows the header and each tensor, so that all can be used where they lie."""
+    return bytes(-size % ALIGNMENT if version > 1 else 0)
+
+
+def weights_version(start: bytes) -> int:
+    """From the first bytes of a file, which need not be sound."""
+    return int.from_bytes(start[8:12], "little")
 
 
 def check_prefix(prefix: str) -> None:

@@ -66,7 +66,7 @@ class ModulePlan(Generic[K_co]):
     workspace: tuple[dict[Slot | Scratch, int], int]
     """Both are empty for a graph with a flow: `flow_plan` has them for each block."""
     weights_crc: int | None = None
-    """The CRC-32 of the stored tensors' bytes, if `create` is to take no others."""
+    """The CRC-32 of what follows the file's header, if `create` is to take no others."""
 
     def invocations(self) -> Iterator[Invocation]:
         """All that a run does, in order: a scan's calls appear once for each step."""

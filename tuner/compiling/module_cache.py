@@ -56,7 +56,7 @@ class ModuleCache:
             entry = json.loads(text)
             if entry["external"] and not ExternalData(**entry["external"]).is_beside(model):
                 return None
-            (held := HeldFolder(folder)).check()
+            (held := HeldFolder(folder)).check_all()
             os.utime(folder)
             declared = entry["declared"] and Declared(**entry["declared"])
             return Ready(Module(held, threads, is_checked=True), declared)

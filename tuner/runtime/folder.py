@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from tuner.base.abi import weights_header, weights_version
 from tuner.base.errors import InputError
 from tuner.runtime.manifest import (
     MANIFEST_FILE,
@@ -64,6 +65,9 @@ class _HeldFile:
             raise InputError(f"{self.path} is larger than the limit of {limit:,} bytes")
         return b"".join(self.pieces())
 
+    def start(self) -> bytes:
+        return next(filter(None, self.pieces()), b"")
+
     def check(self, sha256: str) -> None:
         digest = hashlib.sha256()
         for piece in self.pieces():
@@ -102,8 +106,23 @@ class HeldFolder:
                 break
 
     def check(self) -> None:
+        """Before loading, so it leaves out weights that the library checks as it takes them."""
         self._files[self.manifest.library_file].check(self.manifest.library_sha256)
+        if not self._library_checks_weights():
+            self._check_weights()
+
+    def check_all(self) -> None:
+        self._files[self.manifest.library_file].check(self.manifest.library_sha256)
+        self._check_weights()
+
+    def _check_weights(self) -> None:
         self._files[WEIGHTS_FILE].check(self.manifest.weights_sha256)
+
+    def _library_checks_weights(self) -> bool:
+        """An older library may not, but that refuses a file which claims this version."""
+        start = self._files[WEIGHTS_FILE].start()
+        has_tensors = bool(self.manifest.constants) and len(start) > len(weights_header(""))
+        return self.manifest.kind.name == "cpu" and has_tensors and weights_version(start) > 1
 
     def library(self) -> bytes:
         return self._files[self.manifest.library_file].read(_MAX_LIBRARY_BYTES)
@@ -114,10 +133,14 @@ class HeldFolder:
     @contextmanager
     def weights(self) -> Iterator[Path]:
         with self._files[WEIGHTS_FILE].by_path() as path:
-            yield path
+            try:
+                yield path
+            except InputError:
+                self._check_weights()  # Its error names the file.
+                raise
 
     def save(self, folder: Path) -> None:
-        self.check()
+        self.check_all()
         with changing(folder, index=MANIFEST_FILE):
             old = replaceable_files(folder)
             for name in self._files:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from tuner.base.abi import (
     ABI_VERSION,
+    LEAST_MAPPED_BYTES,
     SIZED_ABI_VERSION,
     Status,
     TensorInfo,
@@ -80,6 +81,7 @@ def print_module(plan: _Plan, arch: Architecture, prefix: str, is_whole: bool) -
         has_crc=int(plan.weights_crc is not None),
         crc=plan.weights_crc or 0,
         has_weights=int(bool(plan.stored)),
+        maps_weights=int(plan.is_packed and plan.kept[1] >= LEAST_MAPPED_BYTES),
         header=", ".join(map(str, weights_header(plan.fingerprint))),
         stored=rows((braced(location(plan, place)), size) for place, size in plan.stored.items()),
         kept_bytes=plan.kept[1],
@@ -141,6 +143,7 @@ def print_header(prefix: str, graph: TaskGraph, threads: int) -> str:
         tensors="\n".join(table("inputs", inputs) + table("outputs", outputs)),
         sizes="\n".join([*sizes("INPUT", graph.inputs), *sizes("OUTPUT", graph.outputs)]),
         statuses="\n".join(statuses),
+        least_mapped=LEAST_MAPPED_BYTES >> 20,
         threads=threads,
         calls=calls,
     )

@@ -2,12 +2,13 @@
 
 import ctypes
 import math
+import os
 import threading
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
 
-from tuner.base.abi import Status, weights_header
+from tuner.base.abi import WEIGHTS_FORMAT, Status, weights_header, weights_padding
 from tuner.base.errors import InputError
 from tuner.targets.gpu.bundle import (
     DROPPED,
@@ -92,19 +93,28 @@ class LoadedBundle:
         return bool(flag.value)
 
     def _read_weights(self, path: Path | None, places: Mapping[str, Pointer]) -> None:
-        header = weights_header(self.plan.fingerprint)
-        size = len(header) + sum(size for _, size in self.plan.weights)
-        if path is None or not path.exists() or path.stat().st_size != size:
+        if path is None or not path.exists():
             raise InputError(Status.BAD_WEIGHTS.meaning)
-        chunk = bytearray(min(size, _CHUNK_BYTES))
-        address = ctypes.addressof(ctypes.c_char.from_buffer(chunk))
+        chunk = bytearray(min(path.stat().st_size, _CHUNK_BYTES))
         with path.open("rb") as file:
-            if file.read(len(header)) != header:
-                raise InputError(Status.BAD_WEIGHTS.meaning)
+            version = self._version_of(file)
+            address = ctypes.addressof(ctypes.c_char.from_buffer(chunk))
             for (memory, offset), size in self.plan.weights:
                 for start in range(0, size, len(chunk)):
                     count = file.readinto(memoryview(chunk)[: size - start])
                     self.driver.write(places[memory].plus(offset + start), address, count)
+                file.read(len(weights_padding(size, version)))
+
+    def _version_of(self, file: IO[bytes]) -> int:
+        """Reads the header. Unlike a library, a bundle does not bring a reader of its own age."""
+        for version in range(WEIGHTS_FORMAT, 0, -1):
+            header = weights_header(self.plan.fingerprint, version)
+            body = sum(size + len(weights_padding(size, version)) for _, size in self.plan.weights)
+            file.seek(0)
+            is_whole = os.fstat(file.fileno()).st_size == len(header) + body
+            if is_whole and file.read(len(header)) == header:
+                return version
+        raise InputError(Status.BAD_WEIGHTS.meaning)
 
 
 class BoundBundle:

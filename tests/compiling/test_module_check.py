@@ -11,10 +11,13 @@ import pytest
 import tuner
 from tests.support.models import NETWORK_SHAPES, assert_module_matches, model, network
 from tuner.codegen import module_plan
-from tuner.compiling import compiled_folder, kernel_builds, module_check
+from tuner.compiling import building, compiled_folder, kernel_builds, module_check
+from tuner.frontends.onnx.importer import import_model
+from tuner.graph.interpret import interpret
 from tuner.graph.passes import pipeline
 from tuner.ir.value import Call, Op, call, rewrite
 from tuner.measure.device import CandidateError, LocalDevice
+from tuner.nn.builder import Graph
 from tuner.schedule import winograd
 from tuner.schema.trial import TrialStatus
 from tuner.system import activity, process_pool
@@ -240,3 +243,41 @@ def test_a_wrong_default_in_a_model_is_found_and_replaced(monkeypatch):
     assert_module_matches(module, layers("Neg(d)"))
     with pytest.warns(UserWarning, match="simpler schedule"):
         tuner.compile(layers("Neg(d)"))
+
+
+def test_a_model_that_quantises_its_data_is_built_once(monkeypatch):
+    def noting(build, strict, trusts_defaults, warn, right=building.first_that_work):
+        attempts.append(trusts_defaults)
+        return right(build, strict, trusts_defaults, warn)
+
+    attempts = []
+    monkeypatch.setattr(building, "first_that_work", noting)
+    text = LAYERS.replace("y =", "q, s, z = DynamicQuantizeLinear(d) y =")
+    sizes = {f"w{n + 1}": (24 + n, 25 + n) for n in range(4)}
+    assert tuner.compile(model(text.format(last="DequantizeLinear(q, s, z)"), **sizes)).kernels
+    assert attempts == [False]
+
+
+def test_noise_spares_what_follows_from_constants_alone():
+    def noting(array):
+        shapes.add(array.shape)
+        return array
+
+    shapes = set()
+    proto = model("(float[4,8] x) => (y) { e = Exp(w) y = MatMul(x, e) }", w=(8, 5))
+    interpret(import_model(proto, {}), {"x": np.ones((4, 8), np.float32)}, noting)
+    assert shapes == {(4, 8), (4, 5)}
+
+
+@pytest.mark.parametrize(("error", "runs"), [(0, 0), (1e-3, 1), (1, 2)])
+def test_noisy_runs_stop_once_they_explain_the_difference(error, runs, monkeypatch):
+    def noisy(*_):
+        for _ in range(2):
+            made.append(True)
+            yield {"y": wanted * 1.001}
+
+    made, wanted = [], np.linspace(1, 2, 9, dtype=np.float32)
+    monkeypatch.setattr(module_check, "_noisy_results", noisy)
+    original = module_check.Original(Graph(), {})
+    fault, _ = module_check._judge(original, {}, {"y": wanted}, {"y": wanted * (1 + error)})
+    assert (len(made), bool(fault)) == (runs, error == 1)

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -60,7 +60,7 @@ def build_folder(folder: Path, source: Compilable, options: Options) -> bool:
         return write_folder(folder, source, chosen, *settings)
 
     warned: set[str] = set()
-    with host_lock.working():
+    with host_lock.working(), _with_steady_weights(source):
         if _may_check_as_a_whole(source, options.target):
             # Where that check fails or tells little, each kernel's own finds and replaces it.
             with suppress(WrongModuleError):
@@ -68,6 +68,18 @@ def build_folder(folder: Path, source: Compilable, options: Options) -> bool:
                     return bool(warned)
         write(trusts_defaults=False)
     return bool(warned)
+
+
+@contextmanager
+def _with_steady_weights(source: Compilable) -> Iterator[None]:
+    """Weights that change meanwhile may give a wrong module, or fail the check of a right one."""
+    check = source.external.check_unchanged if source.external else lambda: None
+    try:
+        yield
+    except WrongModuleError:
+        check()
+        raise
+    check()
 
 
 def _may_check_as_a_whole(source: Compilable, target: Target) -> bool:

@@ -21,6 +21,7 @@ from tuner.ir.evaluate import evaluate
 from tuner.ir.functions import Array
 from tuner.ir.program import Program
 from tuner.ir.sizes import shape_at
+from tuner.nn.known import contiguous
 from tuner.runtime.manifest import (
     MANIFEST_FILE,
     RECORDS_FILE,
@@ -32,6 +33,7 @@ from tuner.runtime.manifest import (
 from tuner.runtime.weights import write_weights
 from tuner.store.log import format_log
 from tuner.system.files import checksum
+from tuner.system.mapped_arrays import release
 from tuner.system.scratch import write_scratch, writing
 from tuner.system.thread_pool import map_ahead
 from tuner.targets.backend import backend_for
@@ -118,6 +120,7 @@ def _once_each(
             yield data
         else:
             originals[place] = original
+        release(array)
 
 
 def _packed_weights(
@@ -131,12 +134,15 @@ def _packed_weights(
             return constants[place.number]
         call = plan.graph.calls[place.call]
         program: Program = pickle.loads(kernels[call.task.key].packing)
-        arrays = {
-            tensor.name: constants[slot.number].reshape(shape_at(tensor.shape))
+        given = {
+            tensor.name: (constants[slot.number], shape_at(tensor.shape))
             for tensor, slot in zip(program.inputs, call.inputs, strict=True)
             if slot.role == Role.CONSTANT
         }
-        return _compute(program, place.statement, arrays)
+        arrays = {name: contiguous(array).reshape(shape) for name, (array, shape) in given.items()}
+        result = _compute(program, place.statement, arrays)
+        release(*(array for array, _ in given.values()))
+        return result
 
     return map_ahead(packed, plan.stored)
 

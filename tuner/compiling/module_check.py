@@ -18,7 +18,8 @@ from tuner.base.abi import TensorInfo
 from tuner.base.dtypes import DType
 from tuner.base.errors import InputError, TunerError
 from tuner.graph.fitting_sizes import fitting_sizes
-from tuner.graph.interpret import interpret, interpretation_seconds
+from tuner.graph.interpret import fixed_tensors, interpret, interpretation_seconds
+from tuner.graph.passes.fold_constants import rounds_to_integers
 from tuner.ir.functions import Array
 from tuner.ir.sizes import Values, as_symbol, shape_at, symbols_in
 from tuner.measure.arithmetic import epsilon
@@ -85,11 +86,17 @@ class _Distance(NamedTuple):
 
 
 def may_be_thorough(graph: Graph) -> bool:
-    """A branch may not be taken, and whole numbers or a selection hide most of what led to them."""
+    """A branch may not be taken, and whole numbers or a selection hide most of what led to them.
+
+    Where data is quantised on the way, rounding breaks some ties the other way.
+    """
+    fixed = fixed_tensors(graph)
+    varying = (s for s in graph.statements.values() if not fixed.issuperset(s.sources))
     steps = (step for pause in graph.pauses.values() for step in flow.walk(pause.steps))
     return (
         not any(isinstance(step, flow.Run) for step in steps)
         and not any(statement.pick for statement in graph.statements.values())
+        and not any(map(rounds_to_integers, varying))
         and all(DType(tensor.dtype).is_float for tensor in graph.outputs.values())
         and (not graph.is_static or interpretation_seconds(graph) <= _MOST_SECONDS)
     )
@@ -233,18 +240,26 @@ def _judge(
     terms = max(sums, default=1)
     distances = {name: _distance(got[name], wanted[name], terms) for name in wanted}
     differing = [name for name in wanted if distances[name].far]
-    noisy = list(_noisy_results(original, inputs)) if differing else []
-    for name in differing:
-        theirs = (_distance(results[name], wanted[name], terms) for results in noisy)
-        noise = _Distance(*map(max, zip(*theirs, strict=True)))
-        if any(a > _NOISE_FACTOR * b for a, b in zip(distances[name], noise, strict=True)):
-            return _describe(name, got[name], wanted[name], terms), Verdict(None)
+    noises = dict.fromkeys(differing, _Distance(0, 0, 0))
+    unexplained, noisy = differing, _noisy_results(original, inputs)
+    while unexplained and (results := next(noisy, None)) is not None:
+        for name in differing:
+            theirs = _distance(results[name], wanted[name], terms)
+            noises[name] = _Distance._make(map(max, noises[name], theirs))
+        unexplained = [name for name in differing if _is_beyond(distances[name], noises[name])]
+    for name in unexplained:
+        return _describe(name, got[name], wanted[name], terms), Verdict(None)
+    for name, noise in noises.items():
         size = _distance(np.zeros_like(wanted[name]), wanted[name], terms).finite
         is_telling &= noise.finite <= _MOST_NOISE * size
         is_telling &= noise.others <= _MOST_NOISE * wanted[name].size
     if not is_telling:
         return None, Verdict("rounding decides its results on random inputs")
     return None, Verdict(None, not differing and all(map(_is_varied, wanted.values())))
+
+
+def _is_beyond(distance: _Distance, noise: _Distance) -> bool:
+    return any(a > _NOISE_FACTOR * b for a, b in zip(distance, noise, strict=True))
 
 
 def _is_varied(result: Array) -> bool:

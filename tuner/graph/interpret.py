@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tuner.base.errors import InputError
+from tuner.graph.passes.fold_constants import is_large_expansion
 from tuner.graph.stages import checks_by_stage, stages_of
 from tuner.ir.evaluate import Disturb, evaluate, evaluation_seconds
 from tuner.ir.functions import Array
@@ -16,8 +17,10 @@ from tuner.ir.program import Statement, byte_size
 from tuner.ir.sized import resized
 from tuner.ir.sizes import Values, as_symbol, shape_at, value_of
 from tuner.nn.builder import Graph, Scan, variable_of
+from tuner.nn.known import contiguous
 from tuner.nn.scan import scans_by_statement
 from tuner.system.activity import counting
+from tuner.system.mapped_arrays import release
 from tuner.tasks import flow
 
 _MOST_REPEATS = 10_000
@@ -45,10 +48,21 @@ def interpretation_seconds(graph: Graph, sizes: Values | None = None) -> float:
     ) + sum(interpretation_seconds(s.block, sizes) for s in steps if isinstance(s, flow.Run))
 
 
+def fixed_tensors(graph: Graph) -> set[str]:
+    """The constants, and what follows from them element by element: no kernel rounds those."""
+    fixed = set(graph.constants)
+    for name, statement in graph.statements.items():
+        is_known = statement.sources and fixed.issuperset(statement.sources)
+        is_folded = not (statement.combine or statement.symbols or name in graph.ends)
+        if is_known and is_folded and not is_large_expansion(graph, statement):
+            fixed.add(name)
+    return fixed
+
+
 def interpret(
     graph: Graph, inputs: Mapping[str, Array], disturb: Disturb | None = None, seed: int = 0
 ) -> dict[str, Array]:
-    """The outputs, as callers name them. `disturb` changes the inputs, and each rounded result."""
+    """The outputs, as callers name them. `disturb` changes the inputs, and what kernels round."""
     run = _Run(disturb, seed)
     for name, info in graph.inputs.items():
         array = inputs[info.name]
@@ -78,6 +92,7 @@ class _Run:
         histories = {state.history: scan for scan in graph.scans for state in scan.states}
         unread = Counter(source for name in order for source in graph.sources(name))
         arrays, taken = dict(graph.constants), tuple(graph.inputs)
+        fixed = fixed_tensors(graph) if self.disturb else ()
         for stage, checks in enumerate(checks_by_stage(graph)):
             self.steps(tuple(checks))
             arrays |= {name: self._variable(graph, name) for name in taken if name in graph.tensors}
@@ -87,7 +102,7 @@ class _Run:
                     steps = [step for step in order if in_scan.get(step) is histories[name]]
                     self._scan(graph, histories[name], steps, arrays)
                 elif name in graph.statements and name not in in_scan:
-                    arrays[name] = self._computed(graph.statements[name], arrays)
+                    arrays[name] = self._computed(graph.statements[name], arrays, name in fixed)
                     unread.subtract(sources := graph.statements[name].sources)
                     for source in (s for s in sources if not unread[s] and s not in graph.outputs):
                         del arrays[source]
@@ -143,13 +158,19 @@ class _Run:
     def _shaped(self, graph: Graph, name: str, array: Array) -> Array:
         return array.reshape(shape_at(graph.tensors[name].shape, self.sizes))
 
-    def _computed(self, statement: Statement, arrays: Mapping[str, Array]) -> Array:
+    def _computed(
+        self, statement: Statement, arrays: Mapping[str, Array], is_fixed: bool = False
+    ) -> Array:
         if statement.symbols:
             statement = resized(statement, lambda size: value_of(size, self.sizes))
             if 0 in statement.shape:
                 return np.empty(statement.extents, statement.dtype.value)
             check_memory(byte_size(statement))
-        return evaluate(statement, arrays, self.disturb)
+        sources = [arrays[name] for name in statement.sources]
+        read = dict(zip(statement.sources, map(contiguous, sources), strict=True))
+        result = evaluate(statement, read, None if is_fixed else self.disturb)
+        release(*sources)
+        return result
 
     def _scan(
         self, graph: Graph, scan: Scan, steps: Sequence[str], arrays: dict[str, Array]

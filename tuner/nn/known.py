@@ -1,5 +1,7 @@
 """Finds the values of tensors: now where they depend on constants or sizes alone, else later."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from tuner.base.dtypes import DType
@@ -12,14 +14,18 @@ from tuner.ir.order import sources_first
 from tuner.ir.program import Statement, byte_size
 from tuner.ir.size_bounds import greatest, is_positive
 from tuner.ir.sizes import Excess, Size, factors_in, symbols_in, value_of
+from tuner.ir.value import Load
 from tuner.nn.builder import Graph, Pause, variable_of
 from tuner.nn.checks import require
 from tuner.nn.size_values import size_values
 from tuner.nn.terms import Numbers, Sizes, Tensor, chosen, number
+from tuner.system import mapped_arrays
 from tuner.tasks.flow import Assign, ReadSizes
 
 _USUAL_FOUND = 101
 _MOST_FACTORS = 24
+_STRIP = 128
+"""So many rows of a transposed matrix stay in the cache while they are copied."""
 LARGE_BYTES = 1 << 26
 _MAX_TERMS = 1 << 28
 """A longer reduction is left to a kernel, which is far quicker than NumPy's broadcasting."""
@@ -100,8 +106,44 @@ def fold(graph: Graph, statement: Statement) -> bool:
     is_known = all(source in graph.constants for source in statement.sources)
     if is_long or not is_known or statement.name in graph.ends or statement.symbols:
         return False
-    if (size := byte_size(statement)) > LARGE_BYTES:
-        check_memory(size + sum(array.nbytes for array in graph.constants.values()))
-    graph.constants[statement.name] = evaluate(statement, graph.constants)
+    graph.constants[statement.name] = _folded(graph, statement)
     del graph.statements[statement.name]
     return True
+
+
+def _folded(graph: Graph, statement: Statement) -> Array:
+    """What comes from mapped weights stays out of memory too. It need not be contiguous."""
+    sources = {name: graph.constants[name] for name in statement.sources}
+    size, is_mapped = byte_size(statement), mapped_arrays.is_mapped
+    stays_out = size >= mapped_arrays.LEAST_BYTES and any(map(is_mapped, sources.values()))
+    if stays_out and (view := _transposed(statement, sources)) is not None:
+        return view
+    if size > LARGE_BYTES:
+        check_memory(size + sum(a.nbytes for a in graph.constants.values() if not is_mapped(a)))
+    result = evaluate(statement, {name: contiguous(array) for name, array in sources.items()})
+    mapped_arrays.release(*sources.values())
+    return mapped_arrays.moved_to_a_file(result) if stays_out and not is_mapped(result) else result
+
+
+def _transposed(statement: Statement, sources: Mapping[str, Array]) -> Array | None:
+    """A view, if all that the statement does is to reorder axes."""
+    if statement.combine or not isinstance(body := statement.body, Load):
+        return None
+    read, names = (
+        [index.as_variable() for index in body.subscripts],
+        [a.name for a in statement.axes],
+    )
+    if len(read) != len(names) or set(read) != set(names):
+        return None
+    view = sources[body.tensor].transpose([read.index(name) for name in names])
+    return view if view.shape == tuple(statement.extents) else None
+
+
+def contiguous(constant: Array) -> Array:
+    """As `evaluate` needs it."""
+    if constant.flags.c_contiguous:
+        return constant
+    copy = np.empty(constant.shape, constant.dtype)
+    for start in range(0, constant.shape[-1], _STRIP):
+        copy[..., start : start + _STRIP] = constant[..., start : start + _STRIP]
+    return copy

@@ -5,9 +5,12 @@ from __future__ import annotations
 import hashlib
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from tuner.base.errors import InputError
 
 _PIECE_BYTES = 4 << 20
 
@@ -27,6 +30,9 @@ class ExternalData:
     pieces: Sequence[tuple[str, int, int | None]]
     """Each tensor's file, start and length. Without a length, it is the rest of the file."""
     sha256: str
+    model: str
+    stamps: Mapping[str, Sequence[int]]
+    """By location: the files' `stamp_of` from before anything was read."""
 
     def is_beside(self, model: object) -> bool:
         """Whether the files in the model's folder hold the same data now. May raise `OSError`."""
@@ -41,6 +47,23 @@ class ExternalData:
                     digest.update(data)
                     left -= len(data)
         return digest.hexdigest() == self.sha256
+
+    def check_unchanged(self) -> None:
+        """After the last use of what is mapped, since that follows its file.
+
+        Dates show a change that was undone, and the digest one that left the dates alone.
+        """
+        with suppress(OSError, ValueError):
+            if self.is_beside(self.model) and all(
+                stamp_of(external_file(Path(self.model), location).stat()) == stamp
+                for location, stamp in self.stamps.items()
+            ):
+                return
+        raise InputError(f"{self.model}: its external data changed while it was in use; try again")
+
+
+def stamp_of(status: os.stat_result) -> Sequence[int]:
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def external_file(model: Path, location: str) -> Path:

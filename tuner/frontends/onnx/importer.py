@@ -36,7 +36,7 @@ from tuner.frontends.onnx.handler import (
     needs_value,
 )
 from tuner.frontends.onnx.inlining import inline_functions
-from tuner.frontends.onnx.model_file import check_self_contained
+from tuner.frontends.onnx.model_file import Mapped, check_self_contained, place_of
 from tuner.frontends.onnx.model_inputs import Shapes, bind_inputs
 from tuner.frontends.onnx.survey import (
     Surveyed,
@@ -74,15 +74,18 @@ _WITH_GRAPHS: dict[str, Callable[[control.Scope, NodeProto], list[Result]]] = {
 
 
 def import_model(
-    model: ModelProto, input_shapes: Shapes, typical: Mapping[str, Sequence[int]] | None = None
+    model: ModelProto,
+    input_shapes: Shapes,
+    typical: Mapping[str, Sequence[int]] | None = None,
+    mapped: Mapped | None = None,
 ) -> Graph:
     """`typical` gives inputs the shapes at which free sizes are estimated and timed."""
-    check_self_contained(model)
+    check_self_contained(model, mapped := mapped or {})
     model = inline_functions(model)
     if model.graph.sparse_initializer:
         raise InputError("the model has sparse weights, which are not supported")
     nodes = survey(model)
-    importer = _Importer(Graph(), opset_of(model.opset_import), model.graph.initializer)
+    importer = _Importer(Graph(), opset_of(model.opset_import), mapped, model.graph.initializer)
     inputs = bind_inputs(model.graph, input_shapes)
     for spec in inputs:
         _check_name("input", spec.name)
@@ -112,10 +115,11 @@ class _Importer:
         self,
         graph: Graph,
         opset: int,
+        mapped: Mapped,
         weights: Iterable[TensorProto] = (),
         around: "_Importer | None" = None,
     ) -> None:
-        self.graph, self._opset, self._around = graph, opset, around
+        self.graph, self._opset, self._mapped, self._around = graph, opset, mapped, around
         self.values: dict[str, Passed] = {}
         """By the model's names. An array becomes a tensor when an expression first reads it."""
         self._weights = {tensor.name: tensor for tensor in weights}
@@ -152,7 +156,7 @@ class _Importer:
             cause = "sparse weights" if body.sparse_initializer else many
             raise UnsupportedError(f"it has {cause}, which are not supported")
         inner, outputs = (
-            _Importer(graph, self._opset, body.initializer, self),
+            _Importer(graph, self._opset, self._mapped, body.initializer, self),
             [v.name for v in body.output],
         )
         inner.values |= dict(zip((value.name for value in body.input), inputs, strict=False))
@@ -217,7 +221,7 @@ class _Importer:
         """Halves are rounded once, as a handler's are: a step on the way might overflow them."""
         given = [self._in_full_precision(name) if name else None for name in node.input]
         function = function_of(node, self._opset, list(map(_type_of, given)))
-        inner = _Importer(self.graph, opset_of(function.opset_import))
+        inner = _Importer(self.graph, opset_of(function.opset_import), self._mapped)
         pairs = zip(function.input, given, strict=False)
         inner.values = {name: value for name, value in pairs if value is not None}
         absent = set(function.input) - inner.values.keys()
@@ -255,8 +259,7 @@ class _Importer:
             return None
         if parameter.annotation in MAY_BE_PACKED:
             if name not in self._packed:
-                stored = self._stored(name)
-                self._packed[name] = None if stored is None else packed_weight(self.graph, stored)
+                self._packed[name] = self._as_packed(name)
             return self._packed[name] or self.tensor(name)
         kind, given = parameter.annotation, self._given(name)
         if kind in (Items, Passed):
@@ -270,6 +273,11 @@ class _Importer:
         if needs_value(parameter):
             return as_type(kind, self._known(name, parameter.name))
         return given if kind == Given and isinstance(given, np.ndarray) else self.tensor(name)
+
+    def _as_packed(self, name: str) -> Packed | None:
+        if (stored := self._stored(name)) is None:
+            return None
+        return packed_weight(self.graph, stored, self._mapped.get(place_of(stored)))
 
     def _stored(self, name: str) -> TensorProto | None:
         """As the file has it, if it may be packed. `_given` would unpack it."""
@@ -301,7 +309,8 @@ class _Importer:
 
     def _given(self, name: str) -> Passed:
         if name not in self.values and name in self._weights:
-            self.values[name] = array_of(self._weights[name])
+            stored = self._weights[name]
+            self.values[name] = array_of(stored, self._mapped.get(place_of(stored)))
         if name not in self.values and name not in self._left_out and (around := self._around):
             if isinstance(outer := around._given(name), np.ndarray) or around.graph is self.graph:
                 return outer

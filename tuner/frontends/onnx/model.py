@@ -13,7 +13,13 @@ from tuner.base.errors import InputError
 from tuner.frontends.onnx.declared import Declared, ExternalData
 from tuner.frontends.onnx.importer import import_model
 from tuner.frontends.onnx.inlining import inline_functions
-from tuner.frontends.onnx.model_file import check_self_contained, parse_model, read_model
+from tuner.frontends.onnx.model_file import (
+    Mapped,
+    check_self_contained,
+    parse_model,
+    read_model,
+    self_contained,
+)
 from tuner.frontends.onnx.model_inputs import as_declared, bind_inputs, free_inputs
 from tuner.frontends.onnx.survey import survey
 from tuner.graph.carry import carry_state
@@ -37,16 +43,27 @@ _MAX_NAME = 100
 @dataclass(frozen=True)
 class Model:
     name: str
-    proto: ModelProto
+    outline: ModelProto
+    """Without the data that is `mapped`."""
     input_shapes: dict[str, list[int | str]]
     winograd: bool = True
     sample_shapes: Sequence[Shapes] = ()
     carry: Mapping[str, str] = field(default_factory=dict)
     external: ExternalData | None = None
+    mapped: Mapped = field(default_factory=dict)
+
+    @property
+    def proto(self) -> ModelProto:
+        """With all its data in memory, so that it no longer depends on any file."""
+        if not (self.mapped and self.external):
+            return self.outline
+        whole = self_contained(self.outline, self.mapped)
+        self.external.check_unchanged()
+        return whole
 
     @property
     def declared(self) -> Declared:
-        proto, graph = self.proto, self.proto.graph
+        proto, graph = self.outline, self.outline.graph
         texts = {
             "producer_name": proto.producer_name,
             "graph_name": graph.name,
@@ -63,18 +80,19 @@ class Model:
 
     @property
     def inputs(self) -> list[TensorSpec]:
-        return bind_inputs(self.proto.graph, self.input_shapes)
+        return bind_inputs(self.outline.graph, self.input_shapes)
 
     @property
     def fixed_inputs(self) -> list[str]:
         """Those that have values: weights, and what `constants` gave."""
         free = {spec.name for spec in self.inputs}
-        return [value.name for value in self.proto.graph.input if value.name not in free]
+        return [value.name for value in self.outline.graph.input if value.name not in free]
 
     def imported(self) -> Graph:
         for sample in self.sample_shapes:
             sizes_in(self.inputs, sample)
-        return import_model(self.proto, self.input_shapes, largest(self.sample_shapes))
+        typical = largest(self.sample_shapes)
+        return import_model(self.outline, self.input_shapes, typical, self.mapped)
 
     def _with_state(self) -> Graph:
         carry_state(graph := self.imported(), self.carry)
@@ -100,12 +118,15 @@ def open_model(
     """`source` is a path, a file's bytes, or a `ModelProto`, which is left as it is."""
     shapes = validate(ModelShapes, {"input_shapes": _as_lists(input_shapes or {})}).input_shapes
     source = parse_model(source, "the data") if isinstance(source, bytes) else source
+    mapped: Mapped
     if isinstance(source, ModelProto):
-        name, proto, external = str(source.graph.name), source, None
+        name, proto, mapped, external = str(source.graph.name), source, {}, None
     else:
-        name, (proto, external) = Path(source).name, read_model(Path(source))
+        name, (proto, mapped, external) = Path(source).name, read_model(Path(source))
     name = "".join(filter(str.isprintable, name))[:_MAX_NAME] or "model"
-    model = Model(name, proto, shapes, carry=_checked_carry(carry), external=external)
+    model = Model(
+        name, proto, shapes, carry=_checked_carry(carry), external=external, mapped=mapped
+    )
     return model if constants is None else _with_constants(model, constants)
 
 
@@ -133,12 +154,12 @@ def _as_lists(shapes: object) -> object:
 
 
 def _with_constants(model: Model, constants: Mapping[str, Any] | PathLike) -> Model:
-    infos = {info.name: info for info in bind_inputs(model.proto.graph, model.input_shapes)}
+    infos = {info.name: info for info in bind_inputs(model.outline.graph, model.input_shapes)}
     if isinstance(constants, str | os.PathLike):
         constants = read_npz(Path(constants), infos, "constant")
     arrays.check_names("constant", constants, infos, required=False)
     proto = ModelProto()
-    proto.CopyFrom(model.proto)
+    proto.CopyFrom(model.outline)
     sizes: dict[int | str, int] = {}
     for name, value in constants.items():
         array = arrays.readable(value, infos[name])
@@ -148,4 +169,4 @@ def _with_constants(model: Model, constants: Mapping[str, Any] | PathLike) -> Mo
                 raise InputError(f"{name} has {size} along axis {axis}, but {own} is {sizes[own]}")
     left = (info for name, info in infos.items() if name not in constants)
     shapes = {info.name: [sizes.get(size, size) for size in info.shape] for info in left}
-    return replace(model, proto=proto, input_shapes=shapes)
+    return replace(model, outline=proto, input_shapes=shapes)

@@ -1,37 +1,72 @@
-"""Reads an ONNX file, with the external data in its folder."""
+"""Reads an ONNX file, and maps the external data in its folder."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+import os
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import IO
 
 from google.protobuf.message import DecodeError
 from onnx import AttributeProto, GraphProto, ModelProto, TensorProto
 from onnx.external_data_helper import ExternalDataInfo, uses_external_data
 
 from tuner.base.errors import InputError
-from tuner.frontends.onnx.declared import ExternalData, external_file
+from tuner.frontends.onnx.declared import ExternalData, external_file, stamp_of
+from tuner.ir.functions import Array
 from tuner.ir.limits import MAX_MODEL_BYTES
+from tuner.system import mapped_arrays
 from tuner.system.files import read_bytes, reason
 
 _LFS_POINTER = b"version https://git-lfs"
+Mapped = Mapping[bytes, Array]
+"""The bytes of tensors that stay in their files, by `place_of`."""
 
 
-def read_model(path: Path) -> tuple[ModelProto, ExternalData | None]:
-    """With all its data, and an account of what came from other files."""
+def read_model(path: Path) -> tuple[ModelProto, Mapped, ExternalData | None]:
+    """The graph's large external weights are mapped. The model holds all other data."""
     model = parse_model(read_bytes(path, MAX_MODEL_BYTES), str(path))
     pieces, digest = [], hashlib.sha256()
-    for tensor in _external_tensors(model):
+    mapped: dict[bytes, Array] = {}
+    stamps: dict[str, Sequence[int]] = {}
+    for tensor, may_be_mapped in _external_tensors(model):
         location = _location(tensor)
         try:
-            start, length, data = _load(tensor, external_file(path, location))
+            # ONNX's own reader refuses hard links, which caches and backups make too.
+            info = ExternalDataInfo(tensor)
+            with external_file(path, location).open("rb") as file:
+                stamps.setdefault(location, stamp_of(os.fstat(file.fileno())))
+                data = _load(file, info.offset or 0, info.length, may_be_mapped)
         except (OSError, TypeError, ValueError) as error:
             raise InputError(
                 f"{path}: the external data of {tensor.name!r:.80}, {location!r:.200}, cannot be "
                 f"read. It must be a file in the model's folder: {reason(error):.300}"
             ) from None
-        pieces.append((location, start, length))
-        digest.update(data)
-    return model, ExternalData(pieces, digest.hexdigest()) if pieces else None
+        pieces.append((location, info.offset or 0, info.length))
+        if isinstance(data, bytes):
+            digest.update(data)
+            _embed(tensor, data)
+        else:
+            digest.update(data.data)
+            mapped_arrays.release(data)
+            mapped[place_of(tensor)] = data
+    external = ExternalData(pieces, digest.hexdigest(), str(path.absolute()), stamps)
+    return model, mapped, external if pieces else None
+
+
+def place_of(tensor: TensorProto) -> bytes:
+    """Where its external data is. Unlike its name, that is the same in any scope."""
+    entries = tensor.external_data if uses_external_data(tensor) else ()
+    return b"".join(entry.SerializeToString() for entry in entries)
+
+
+def self_contained(model: ModelProto, mapped: Mapped) -> ModelProto:
+    """A copy that holds what was mapped."""
+    whole = ModelProto()
+    whole.CopyFrom(model)
+    for tensor, _ in _external_tensors(whole):
+        _embed(tensor, mapped[place_of(tensor)].tobytes())
+    return whole
 
 
 def parse_model(data: bytes, name: str) -> ModelProto:
@@ -46,37 +81,40 @@ def parse_model(data: bytes, name: str) -> ModelProto:
     return model
 
 
-def check_self_contained(model: ModelProto) -> None:
+def check_self_contained(model: ModelProto, mapped: Collection[bytes] = ()) -> None:
     """Without its file, a model has no folder that external data could be in."""
-    for tensor in _external_tensors(model):
-        raise InputError(
-            f"the data of {tensor.name!r:.80} is in another file, {_location(tensor)!r:.200}; "
-            "give the model's path, or save it as one file"
-        )
+    for tensor, _ in _external_tensors(model):
+        if place_of(tensor) not in mapped:
+            raise InputError(
+                f"the data of {tensor.name!r:.80} is in another file, {_location(tensor)!r:.200}; "
+                "give the model's path, or save it as one file"
+            )
 
 
-def _load(tensor: TensorProto, real: Path) -> tuple[int, int | None, bytes]:
-    """Returns where its data starts, its stated length, and the data."""
-    # ONNX's own reader refuses hard links, which caches and backups make too.
-    info = ExternalDataInfo(tensor)
-    start = info.offset or 0
-    available = real.stat().st_size - start
-    if (info.length or 0) > available:
+def _load(file: IO[bytes], start: int, length: int | None, may_be_mapped: bool) -> bytes | Array:
+    available = max(os.fstat(file.fileno()).st_size - start, 0)
+    if (length := available if length is None else length) > available:
         raise ValueError("it is cut short")
-    with real.open("rb") as file:
-        file.seek(start)
-        tensor.raw_data = data = file.read(info.length)
+    if may_be_mapped and length >= mapped_arrays.LEAST_BYTES:
+        with suppress(OSError):  # Not every file system maps files.
+            return mapped_arrays.map_bytes(file, start, length)
+    file.seek(start)
+    return file.read(length)
+
+
+def _embed(tensor: TensorProto, data: bytes) -> None:
+    tensor.raw_data = data
     tensor.data_location = TensorProto.DEFAULT
     del tensor.external_data[:]
-    return start, info.length, data
 
 
-def _external_tensors(model: ModelProto) -> Iterator[TensorProto]:
-    held = list(_in_graph(model.graph))
+def _external_tensors(model: ModelProto) -> Iterator[tuple[TensorProto, bool]]:
+    """Each with whether it is a weight of the main graph."""
+    held, weights = list(_in_graph(model.graph)), len(model.graph.initializer)
     for function in model.functions:
         held += _in_attributes(function.attribute_proto)
         held += _in_attributes(a for node in function.node for a in node.attribute)
-    return filter(uses_external_data, held)
+    return ((t, number < weights) for number, t in enumerate(held) if uses_external_data(t))
 
 
 def _in_graph(graph: GraphProto) -> Iterator[TensorProto]:

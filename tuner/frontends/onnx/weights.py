@@ -3,12 +3,13 @@
 import math
 
 import numpy as np
-from onnx import TensorProto, numpy_helper
+from onnx import TensorProto, helper, numpy_helper
 
 from tuner.base.errors import InputError
 from tuner.ir.functions import Array
 from tuner.nn.builder import Graph
 from tuner.nn.packed import Packed
+from tuner.system.mapped_arrays import moved_to_a_file
 
 _PACKED: dict[int, tuple[int, bool]] = {
     TensorProto.INT4: (4, True),
@@ -20,19 +21,32 @@ _PACKED: dict[int, tuple[int, bool]] = {
 PACKED_NAMES = frozenset(TensorProto.DataType.Name(code).lower() for code in _PACKED)
 
 
-def array_of(tensor: TensorProto) -> Array:
+def array_of(tensor: TensorProto, mapped: Array | None = None) -> Array:
+    """`mapped` has its bytes, if they were left in their file."""
     try:
-        return numpy_helper.to_array(tensor)
+        return numpy_helper.to_array(tensor) if mapped is None else _viewed(tensor, mapped)
     except (KeyError, OverflowError, TypeError, ValueError) as error:
         raise _malformed(tensor, str(error)) from None
 
 
-def packed_weight(graph: Graph, tensor: TensorProto) -> Packed | None:
+def _viewed(tensor: TensorProto, mapped: Array) -> Array:
+    dtype = helper.tensor_dtype_to_np_dtype(tensor.data_type)
+    if dtype.hasobject or mapped.size != math.prod(tensor.dims) * dtype.itemsize:
+        # Narrower than a byte, or malformed.
+        whole = TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=mapped.tobytes())
+        return numpy_helper.to_array(whole)
+    array = mapped.view(dtype).reshape(tuple(tensor.dims))
+    return array if array.flags.aligned else moved_to_a_file(array)
+
+
+def packed_weight(graph: Graph, tensor: TensorProto, mapped: Array | None) -> Packed | None:
     """With its bytes as they are stored, if its type is narrower than a byte."""
     if tensor.data_type not in _PACKED:
         return None
     (bits, is_signed), shape = _PACKED[tensor.data_type], tuple(tensor.dims)
-    if tensor.HasField("raw_data"):
+    if mapped is not None:
+        octets = mapped
+    elif tensor.HasField("raw_data"):
         octets = np.frombuffer(tensor.raw_data, np.uint8)
     else:
         octets = np.array(tensor.int32_data, np.int32).astype(np.uint8)

@@ -24,7 +24,7 @@ def fold_constants(graph: Graph) -> None:
     unread = {name: len(readers) for name, readers in graph.readers().items()}
     for statement in list(graph.statements.values()):
         with graph.naming(statement):
-            is_folded = not _is_large_expansion(graph, statement) and fold(graph, statement)
+            is_folded = not is_large_expansion(graph, statement) and fold(graph, statement)
         if is_folded:
             for source in statement.sources:
                 unread[source] -= 1
@@ -44,11 +44,15 @@ def _takes_scales(statement: Statement) -> bool:
             return True
         case Call(Op.MUL, (Load(), Load()), dtype) if dtype.is_float and statement.iterations == 1:
             return True
+    return rounds_to_integers(statement)
+
+
+def rounds_to_integers(statement: Statement) -> bool:
     rounds = any(isinstance(node, Call) and node.op == Op.RINT for node in walk(statement.body))
     return rounds and statement.dtype.is_integer
 
 
-def _is_large_expansion(graph: Graph, statement: Statement) -> bool:
+def is_large_expansion(graph: Graph, statement: Statement) -> bool:
     """Such as a huge tensor of one value, which its readers can compute as they go."""
     if byte_size(statement) <= LARGE_BYTES:
         return False

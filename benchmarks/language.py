@@ -1,6 +1,6 @@
 """Times untuned language models beside llama.cpp and ONNX Runtime, and checks what they predict.
 
-python benchmarks/language.py [--rounds 7] [--long-rounds 3] [--no-values] [NAME ...]
+python benchmarks/language.py [--rounds 5] [--long-rounds 3] [--no-values] [NAME ...]
 """
 
 import argparse
@@ -40,7 +40,8 @@ _TITLES = (
     f"Decoding {_NEW} tokens after it, in tokens a second. llama.cpp keeps its cache in float16,\n"
     "and does not choose a token. The others keep float32, and choose in Python.",
     "The bytes that a step must read, and their rate as a share of the probe's best.",
-    "Values.",
+    "Perplexity on Python's language reference, and greedy tokens in float32. Both runtimes read\n"
+    "the same file. GPT-2's perplexity is high in 4 bits because its output layer is rounded too.",
 )
 
 
@@ -89,6 +90,7 @@ def _bandwidth(decoding: Results, decoder: Decoder, prompt: int) -> Cells:
     in_onnx, in_gguf = (traffic.at(prompt + _NEW / 2) for traffic in files)
     bytes_per_ms = _PROBE_BYTES / min(decoding.samples[_PROBE])
     cells: Cells = {"Probe GB/s": f"{bytes_per_ms / 1e6:.1f}"}
+    cells["Its worst round"] = f"{_PROBE_BYTES / max(decoding.samples[_PROBE]) / 1e6:.1f}"
     cells |= {"ONNX MB": f"{in_onnx / 1e6:.0f}", "llama.cpp MB": f"{in_gguf / 1e6:.0f}"}
     for who, size in ((_OURS, in_onnx), (_LLAMA, in_gguf), (_ONNX_RUNTIME, in_onnx)):
         share = size * _NEW / decoding.ms(who) / bytes_per_ms
@@ -129,7 +131,7 @@ def values(decoder: Decoder, module: Path, threads: int) -> tuple[Cells, bool]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=f"among {', '.join(DECODERS)}")
-    parser.add_argument("--rounds", type=int, default=7, help=f"at {_PROMPT} tokens; 0 for none")
+    parser.add_argument("--rounds", type=int, default=5, help=f"at {_PROMPT} tokens; 0 for none")
     parser.add_argument("--long-rounds", type=int, default=3, help=f"at {_LONG_PROMPT}, likewise")
     parser.add_argument("--no-values", action="store_true", help="only the timings")
     options, threads = parser.parse_args(), host.usable_cores()

@@ -23,7 +23,7 @@ from tests.released.write import (
     task_keys,
 )
 from tuner.compiling.workbench import Workbench
-from tuner.schedule.trace import STEPS
+from tuner.schedule.trace import FORMER_STEPS, STEPS
 from tuner.store import jobs, records, trials
 from tuner.store.database import Database
 from tuner.store.log import read_log
@@ -33,7 +33,7 @@ from tuner.targets.target import parse_target
 
 CORRECTED = {"0.1.0": ("grid_sample", "roi_align")}
 """Their expressions gave wrong results then. The changelog says to tune them again."""
-UNRELEASED_STEPS = {"pack_codes", "soften_in_blocks"}
+UNRELEASED_STEPS = {"pack_codes", "soften_in_blocks", "tensorize"}
 """The next release's sample empties this."""
 X = np.arange(24, dtype=np.float32).reshape(3, 8)
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="the samples are for x86-64")
@@ -56,7 +56,8 @@ def test_each_operator_keeps_the_key_that_its_records_are_found_by(sample):
 
 def test_every_step_has_a_sample():
     stored = (r for log in SAMPLES.glob("*/steps.jsonl") for r in stored_records(log))
-    assert {step[0] for record in stored for step in record.steps} == set(STEPS) - UNRELEASED_STEPS
+    used = {step[0] for record in stored for step in record.steps}
+    assert used == {*STEPS, *FORMER_STEPS} - UNRELEASED_STEPS
 
 
 def test_the_next_sample_will_have_every_step():

@@ -73,6 +73,14 @@ def test_it_looks_for_vnni():
 
 
 @on_x86
+def test_it_looks_for_avx_vnni(needs):
+    needs("qemu-x86_64")
+    save_dense("module", target="cpu:x86-64-v3-vnni")
+    build_program(ARCHITECTURES["x86-64-v3-vnni"])
+    assert created(emulator=["qemu-x86_64", "-cpu", "Haswell"]) == Status.UNSUPPORTED_PROCESSOR
+
+
+@on_x86
 def test_it_looks_for_dot_products_on_arm(needs):
     needs("qemu-aarch64")
     save_dense("module", target="cpu:aarch64-dotprod")

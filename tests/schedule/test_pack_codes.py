@@ -7,6 +7,7 @@ import json
 import os
 import random
 import shutil
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -16,6 +17,7 @@ import tuner
 from tests.support.kernels import SANITIZERS, run_sized_program
 from tests.support.microsoft import floats, microsoft_node, octets
 from tests.support.models import model, onnx_runtime, relative_error, tasks_of
+from tests.support.processors import running_on
 from tests.support.schedules import RUNNABLE
 from tuner.base.dtypes import DType
 from tuner.base.errors import ScheduleError
@@ -31,6 +33,8 @@ from tuner.targets.backend import backend_for
 from tuner.targets.cpu.architectures import ARCHITECTURES
 
 SEEDS = range(*map(int, os.environ.get("FUZZ_SEEDS", "0:12").split(":")))
+WHOLE_ZERO_POINTS = 3
+"""A seed that draws them, so that the layer sums integers."""
 NIBBLES = """\
 code[j,k] = where(k % 2 == 0, int32(weight[j,k//2]), int32(weight[j,k//2]) // 16) % 16
 real[j,k] = float32(code[j,k] - 8) * gamma[j,k//32]
@@ -97,7 +101,13 @@ def test_random_layers_agree_with_their_formula(seed):
 @pytest.mark.parametrize("arch", RUNNABLE[:3], ids=lambda arch: arch.name)
 @pytest.mark.parametrize("bits", [4, 8])
 def test_the_greatest_products_do_not_saturate(arch, bits):
-    check(layer(rng := random.Random(0), bits, 4), arch, rng, is_extreme=True, flags=[])
+    check(
+        layer(rng := random.Random(WHOLE_ZERO_POINTS), bits, 4),
+        arch,
+        rng,
+        is_extreme=True,
+        flags=[],
+    )
 
 
 @pytest.mark.skipif(
@@ -106,8 +116,18 @@ def test_the_greatest_products_do_not_saturate(arch, bits):
 )
 @pytest.mark.parametrize(("arch", "bits"), [("aarch64", 4), ("aarch64-dotprod", 8)])
 def test_neon(arch, bits):
-    program = layer(rng := random.Random(0), bits, 4)
+    program = layer(rng := random.Random(WHOLE_ZERO_POINTS), bits, 4)
     check(program, ARCHITECTURES[arch], rng, flags=["-static"], emulator=["qemu-aarch64"])
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+def test_avx_vnni(bits, needs):
+    arch, program = (
+        ARCHITECTURES["x86-64-v3-vnni"],
+        layer(rng := random.Random(WHOLE_ZERO_POINTS), bits, 4),
+    )
+    check(program, arch, rng, is_extreme=bits == 8, **running_on(arch, needs))
+    assert "vpdpbusd" in Path("main.c").read_text()
 
 
 def stored_bytes(module, folder):

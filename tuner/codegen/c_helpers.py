@@ -10,16 +10,12 @@ from string import Template
 
 from tuner.base.dtypes import DType
 from tuner.codegen import c_math, c_narrow
+from tuner.ir.value import DOTS, Op, Parts
 
 _SHORT_NAMES = {
     dtype: dtype.replace("float", "f").replace("uint", "u").replace("int", "i") for dtype in DType
 }
 _UNSIGNED = {"abs": "return a;", "div": "return b ? a / b : 0;", "mod": "return b ? a % b : 0;"}
-_DOT_PARTS = {
-    "dot_i16": ("int16_t", "int16_t", 16),
-    "dot_i8": ("int8_t", "int8_t", 8),
-    "dot_u8_i8": ("uint8_t", "int8_t", 8),
-}
 
 Function = tuple[str, str, str]
 """A result type, parameters and a body.
@@ -112,16 +108,13 @@ class Helpers:
 
     def _template(self, kind: str, ctype: CType) -> Function:
         match kind:
-            case _ if kind in _DOT_PARTS:
-                first, second, bits = _DOT_PARTS[kind]
-                terms = (
-                    f"sum = tt_add_$T(sum, ({first})(a >> {at}) * ({second})(b >> {at}));\n"
-                    for at in range(0, 32, bits)
-                )
-                return "$T", "$T sum, $T a, $T b", "".join(terms) + "return sum;"
+            case _ if kind in DOTS:
+                return "$T", dot_parameters(ctype), _dot_product(DOTS[Op(kind)])
             case "word":
                 lower = "(a & 255) | (b & 255) << 8 | (c & 255) << 16"
                 return "$T", "$T a, $T b, $T c, $T d", f"return {lower} | d * (1 << 24);"
+            case "pair":
+                return "$T", "f32 a, f32 b", "return ($T)(TT_BITS(a) >> 16 | TT_BITS(b));"
             case "read_word":
                 return "$T", "const void *p", "$T a;\n__builtin_memcpy(&a, p, 4);\nreturn a;"
             case "widen":
@@ -142,3 +135,22 @@ class Helpers:
         if ctype.dtype.is_integer and kind in c_math.INTEGER:
             return c_math.INTEGER[kind]
         return c_math.GENERIC.get(kind) or c_math.SCALAR[kind]
+
+
+def dot_parameters(ctype: CType) -> str:
+    words = CType(DType.INT32, ctype.lanes).name
+    return f"$T sum, {words} a, {words} b"
+
+
+def _dot_product(parts: Parts) -> str:
+    if parts.first.is_float:
+        return (
+            "sum += TT_FLOAT(a & 0xffff0000u) * TT_FLOAT(b & 0xffff0000u);\n"
+            "return sum + TT_FLOAT((uint32_t)a << 16) * TT_FLOAT((uint32_t)b << 16);"
+        )
+    first, second = (CType(part).stored for part in parts)
+    terms = (
+        f"sum = tt_add_$T(sum, ({first})(a >> {at}) * ({second})(b >> {at}));\n"
+        for at in range(0, 32, 32 // parts.terms)
+    )
+    return "".join(terms) + "return sum;"

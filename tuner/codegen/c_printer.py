@@ -145,7 +145,9 @@ class Printer:
                     v.call(Op.ADD, v.broadcast(v.Const(0, dtype), value.lanes), value)
                 )
             case v.Call(Op.WORD, parts):
-                function = self.helpers.function(Op.WORD, type_of(value))
+                function = self.helpers.function(
+                    "pair" if len(parts) == 2 else "word", type_of(value)
+                )
                 return f"{function}({', '.join(map(self.value, parts))})"
             case v.Call(op, dtype=dtype) if dtype.is_narrow:
                 wide = self.value(unrounded(value))

@@ -29,7 +29,7 @@ class Choice:
 
 def resolve_threads(keys: Sequence[str], target: Target, entries: Sequence[Entry]) -> int:
     """The records' count. Among several, this machine's, or else the largest."""
-    records = [entry.record for entry in entries if entry.record.target == target.name]
+    records = [entry.record for entry in entries if entry.record.target in target.record_names]
     counts = {r.threads for r in records if r.task_key in keys} or {r.threads for r in records}
     cores = host.usable_cores()
     return cores if cores in counts or not counts else max(counts)
@@ -43,10 +43,13 @@ def choices(
     warn: Warn,
 ) -> Iterator[Choice]:
     """Best first, whatever the entries' order. `keys` are the task's, the closest match first."""
-    task, threads = bench.task, bench.threads
-    ours = _winners_first([entry for entry in entries if entry.record.target == target.name])
+    task, threads, names = bench.task, bench.threads, target.record_names
+    ours = _winners_first([entry for entry in entries if entry.record.target in names])
     exact = [
-        e for k in dict.fromkeys(keys) for e in ours if e.record.key == (k, target.name, threads)
+        entry
+        for key in dict.fromkeys(keys)
+        for entry in ours
+        if (entry.record.task_key, entry.record.threads) == (key, threads)
     ]
     for entry in exact:
         reason = f"{entry.origin}: {entry.record.ms:.4g} ms{_evidence(entry.record.trials)}"

@@ -208,7 +208,9 @@ class _Chunk:
             case Local():
                 return np.asarray(self.positions[value])
             case Load(name, subscripts):
-                return self._load(self._arrays[name], subscripts)
+                array = self._arrays[name]
+                is_regrouped = dtype == "int32" and array.itemsize < value.dtype.size
+                return self._load(array.view(dtype) if is_regrouped else array, subscripts)
             case Take(name, subscripts, dimension, int(extent), (position,)):
                 table, at = self._arrays[name], self.value(position, reached).astype(np.int64)
                 check_positions(np.where(reached, at, 0), extent)

@@ -29,6 +29,10 @@ def _whole_power(a: Array, b: Array) -> Array:
     return np.where(b >= 0, np.power(a, np.maximum(b, 0)), np.power(a, b % 2) * (np.abs(a) == 1))
 
 
+def _word(*parts: Array) -> Array:
+    return np.ascontiguousarray(np.stack(np.broadcast_arrays(*parts), -1)).view(np.int32)[..., 0]
+
+
 def _erf(x: Array) -> Array:
     flat = np.ravel(x).astype(np.float64)
     return np.fromiter(map(math.erf, flat.data), np.float64, flat.size).reshape(np.shape(x))
@@ -42,6 +46,7 @@ _FUNCTIONS: dict[Op, Callable[..., Array]] = {
     **{Op.SIN: np.sin, Op.COS: np.cos, Op.TANH: np.tanh, Op.ERF: _erf},
     **{Op.FLOOR_DIV: np.floor_divide, Op.SELECT: np.where, Op.RINT: np.rint},
     Op.ATAN: np.arctan,
+    Op.WORD: _word,
     Op.BIT_AND: lambda a, b: np.asarray(a).astype(np.int64) & np.asarray(b).astype(np.int64),
     Op.BIT_XOR: lambda a, b: np.asarray(a).astype(np.int64) ^ np.asarray(b).astype(np.int64),
     Op.GATE: lambda a, b: np.where(b == 0, 0, a),

@@ -68,6 +68,8 @@ class Buffer:
     dtype: DType
     size: Size
     scope: Scope
+    is_regrouped: bool = False
+    """Its memory holds smaller elements, and is aligned only as those."""
 
     @property
     def bytes(self) -> Size:

@@ -69,6 +69,15 @@ class Input:
     dtype: DType
     constant: bool = False
     label: str = field(default="", compare=False)
+    is_regrouped: bool = False
+    """Whether statements read its rows as int32 words. Only a schedule's step sets it."""
+
+    @cached_property
+    def as_read(self) -> Input:
+        if not self.is_regrouped:
+            return self
+        words = self.shape[-1] // (DType.INT32.size // self.dtype.size)
+        return replace(self, shape=(*self.shape[:-1], words), dtype=DType.INT32)
 
     @property
     def extents(self) -> tuple[int, ...]:
@@ -236,7 +245,7 @@ class Program:
     may_use_winograd: bool = True
 
     def tensors(self) -> Iterator[Tensor]:
-        yield from self.inputs
+        yield from (tensor.as_read for tensor in self.inputs)
         yield from self.statements
 
     @cached_property

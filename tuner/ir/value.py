@@ -12,6 +12,7 @@ import operator
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from typing import NamedTuple
 
 from tuner.base.dtypes import DType
 from tuner.ir.bounds import negated
@@ -64,17 +65,35 @@ class Op(StrEnum):
     DOT_I16 = "dot_i16"
     DOT_I8 = "dot_i8"
     DOT_U8_I8 = "dot_u8_i8"
+    DOT_BF16 = "dot_bf16"
+    """An instruction for it may take subnormal factors, products and sums as zero."""
     DOT_HALVES = "dot_halves"
     """As `dot_u8_i8`, but each half of the word gets its own two products, which must fit."""
     ADD_HALVES = "add_halves"
     WORD = "word"
-    """Of four bytes, the lowest first."""
+    """Of four bytes or two bfloat16, the lowest first."""
 
 
+class Parts(NamedTuple):
+    """What each of two int32 words holds, the lowest first."""
+
+    first: DType
+    second: DType
+
+    @property
+    def terms(self) -> int:
+        return DType.INT32.size // self.first.size
+
+
+DOTS = {
+    Op.DOT_I16: Parts(DType.INT16, DType.INT16),
+    Op.DOT_I8: Parts(DType.INT8, DType.INT8),
+    Op.DOT_U8_I8: Parts(DType.UINT8, DType.INT8),
+    Op.DOT_BF16: Parts(DType.BFLOAT16, DType.BFLOAT16),
+}
+"""Sums of the products of two words' parts, in the parts' wide type."""
 COMPARISONS = frozenset({Op.LT, Op.LE, Op.EQ, Op.NE})
-DOTS = frozenset({Op.DOT_I16, Op.DOT_I8, Op.DOT_U8_I8})
-"""Sums of the products of the small integers that two int32 words hold."""
-WORD_OPS = DOTS | {Op.DOT_HALVES, Op.ADD_HALVES, Op.WORD}
+WORD_OPS = frozenset({*DOTS, Op.DOT_HALVES, Op.ADD_HALVES, Op.WORD})
 """Only steps make them."""
 UNROUNDED = frozenset(
     {Op.SELECT, Op.GATE, Op.NEG, Op.ABS, Op.MIN, Op.MAX, Op.FLOOR, Op.CEIL, Op.RINT}
@@ -248,7 +267,7 @@ def size_value(size: Size, dtype: DType) -> Value:
 def call(op: Op, *args: Value) -> Call:
     """Applies an operator whose result type follows from its arguments."""
     dtype = DType.BOOL if op in COMPARISONS else args[-1].dtype
-    return Call(op, args, dtype, lanes_of(args[-1]))
+    return Call(op, args, DOTS[op].first.wide if op in DOTS else dtype, lanes_of(args[-1]))
 
 
 def cast(value: Value, dtype: DType) -> Value:

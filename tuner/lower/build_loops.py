@@ -111,6 +111,11 @@ def build_loops(tree: Domain, fixed: frozenset[str], conventions: Conventions) -
         t.name: Buffer(names[t.name], t.dtype, _elements(t.shape), scopes.get(t.name, Scope.SHARED))
         for t in program.tensors()
     }
+    buffers |= {
+        t.name: replace(buffers[t.name], is_regrouped=True)
+        for t in program.inputs
+        if t.is_regrouped
+    }
     storage = {t.name: _Storage((ZERO,) * len(t.shape), t.shape) for t in program.tensors()}
     place = Place.root(program, names.values(), conventions.whole_boxes)
     context = _Context(place, names, storage, conventions)

@@ -37,9 +37,13 @@ from tuner.schedule.tree import Domain
 
 _WORD = DType.INT32
 _BYTES = 4
-_PRODUCTS = (Op.MUL, Op.DOT_U8_I8, Op.DOT_I8, Op.DOT_HALVES)
-MOST_BITS_FOR_HALVES = 4
+_MOST_BITS_FOR_HALVES = 4
 """Then 16 bits hold half of a run's products."""
+
+
+def integer_products(bits: int) -> tuple[Op, ...]:
+    """Those that can multiply bytes by codes of so many bits."""
+    return Op.DOT_U8_I8, Op.DOT_I8, *[Op.DOT_HALVES] * (bits <= _MOST_BITS_FOR_HALVES)
 
 
 def pack_codes(tree: Domain, statement: str, product: str, name: str) -> Domain:
@@ -52,15 +56,15 @@ def pack_codes(tree: Domain, statement: str, product: str, name: str) -> Domain:
     program, old = editable(tree, statement, name)
     check_prefix(program, name)
     layer = find_coded_layer(old, program.derived_from(program.constant_inputs))
-    if not layer or product not in _PRODUCTS:
+    if not layer:
         raise ScheduleError(f"{statement} has no coded weights to take by {product!s:.40}")
     packing, whole = _Packing(old, layer, name), whole_products(layer)
     if product == Op.MUL:
         total = packing.in_floats()
-    elif whole and (product != Op.DOT_HALVES or layer.bits <= MOST_BITS_FOR_HALVES):
+    elif whole and product in integer_products(layer.bits):
         total = packing.in_integers(whole, Op(product))
     else:
-        raise ScheduleError(f"{statement} is no sum of products that {product} can take")
+        raise ScheduleError(f"{statement} is no sum of products that {product!s:.40} can take")
     return finish(program.replacing(statement, *packing.added, total))
 
 

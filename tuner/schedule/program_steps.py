@@ -60,6 +60,8 @@ def fuse(tree: Domain, tensor: str, position: int) -> Domain:
         raise ScheduleError(f"{tensor} has no pair of axes of one kind at {position}")
     if tensor in program.tables:
         raise ScheduleError(f"{tensor} is read at positions given by data, so it keeps its axes")
+    if isinstance(target, Input) and target.is_regrouped:
+        raise ScheduleError(f"{tensor} is read as words, so it keeps its axes")
     pair, inner = slice(position, position + 2), extents[position + 1]
     extent = product(extents[pair])
     if isinstance(target, Input):

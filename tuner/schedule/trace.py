@@ -13,6 +13,7 @@ from tuner.schedule import loop_steps, program_steps, type_steps
 from tuner.schedule.contraction import stage_contraction
 from tuner.schedule.pack_codes import pack_codes
 from tuner.schedule.soften_in_blocks import soften_in_blocks
+from tuner.schedule.tensorize import pack_terms, tensorize
 from tuner.schedule.tree import Domain, unscheduled
 from tuner.schedule.updates import update_in_place
 from tuner.schedule.winograd import winograd
@@ -30,7 +31,8 @@ STEPS: dict[str, Callable[..., Domain]] = {
     "split_reduction": program_steps.split_reduction,
     "reorder_storage": program_steps.reorder_storage,
     "stage_contraction": stage_contraction,
-    **type_steps.STEPS,
+    "widen": type_steps.widen,
+    "tensorize": tensorize,
     "pack_codes": pack_codes,
     "soften_in_blocks": soften_in_blocks,
     "update_in_place": update_in_place,
@@ -43,6 +45,9 @@ STEPS: dict[str, Callable[..., Domain]] = {
     "bind_threads": loop_steps.bind_threads,
     "double_buffer": loop_steps.double_buffer,
 }
+FORMER_STEPS: dict[str, Callable[..., Domain]] = {"pack_terms": pack_terms}
+"""No rule takes them, but released logs hold them."""
+_REPLAYED = STEPS | FORMER_STEPS
 
 
 class Trace:
@@ -70,9 +75,9 @@ def replay(program: Program, steps: Iterable[Step]) -> Domain:
     tree = unscheduled(program)
     for number, step in enumerate(steps, 1):
         try:
-            if not step or not isinstance(step[0], str) or step[0] not in STEPS:
+            if not step or not isinstance(step[0], str) or step[0] not in _REPLAYED:
                 raise ScheduleError("no such step")
-            tree = STEPS[step[0]](tree, *_argument_reader(step[0]).validate_python(step[1:]))
+            tree = _REPLAYED[step[0]](tree, *_argument_reader(step[0]).validate_python(step[1:]))
         except (ScheduleError, ValidationError) as error:
             reason = error if isinstance(error, ScheduleError) else "wrong arguments"
             raise ScheduleError(f"step {number}, {list(step)!r:.100}: {reason}") from None
@@ -81,6 +86,6 @@ def replay(program: Program, steps: Iterable[Step]) -> Domain:
 
 @cache
 def _argument_reader(name: str) -> TypeAdapter[Any]:
-    _, *parameters = inspect.signature(STEPS[name]).parameters.values()
+    _, *parameters = inspect.signature(_REPLAYED[name]).parameters.values()
     arguments: Any = tuple.__class_getitem__(tuple(p.annotation for p in parameters))
     return TypeAdapter(arguments)

@@ -30,6 +30,8 @@ class Arch(ABC):
     machine: str
     features: frozenset[str]
     """With `machine`, what a manifest says that its module needs."""
+    former_names: tuple[str, ...] = ()
+    """What earlier releases called its devices. Records under those names apply to it."""
 
     @property
     def build_queue(self) -> str:

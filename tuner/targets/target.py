@@ -23,6 +23,12 @@ class Target:
     def name(self) -> str:
         return ":".join(filter(None, (self.kind, self.arch.name, self.model)))
 
+    @property
+    def record_names(self) -> tuple[str, ...]:
+        """The targets whose records apply to it: itself, and the same device as it was named."""
+        former = self.arch.former_names if self.model else ()
+        return self.name, *(f"{self.kind}:{arch}:{self.model}" for arch in former)
+
     def threads(self, asked: int | None, cores: int) -> int:
         return thread_choice(self.kind, asked, cores)
 
@@ -66,7 +72,8 @@ def measurable_target(name: str) -> Target:
         here = host_target(name)
     except InputError as error:
         raise InputError(f"target: {error}") from None
-    if target and not here.can_time(target):
+    # A processor may have instructions beside those of its own architecture.
+    if target and (target.arch.missing_features() or target.model not in (None, here.model)):
         missing = ", ".join(target.arch.missing_features())
         why = f"; it lacks {missing}" if missing else ""
         raise InputError(f"target: cannot time {name} on this machine, a {here.name}{why}")

@@ -8,6 +8,7 @@ import os
 import random
 import re
 import shutil
+from functools import partial
 
 import ml_dtypes
 import numpy as np
@@ -15,6 +16,7 @@ import pytest
 
 from tests.support import operators
 from tests.support.kernels import input_infos, run_library, run_program
+from tests.support.processors import running_on
 from tests.support.schedules import RUNNABLE, random_schedule
 from tuner.base.errors import InputError
 from tuner.codegen.kernel_source import join_kernels
@@ -117,6 +119,12 @@ def test_sanitizers_find_nothing_in_bytes(seed):
     check_quantized(seed + 3 * 10**6, RUNNABLE[:3], run_program)
 
 
+@pytest.mark.parametrize("seed", SEEDS[:3])
+def test_avx_vnni_is_exact(seed, needs):
+    arch = ARCHITECTURES["x86-64-v3-vnni"]
+    check_quantized(seed, [arch], partial(run_program, **running_on(arch, needs)))
+
+
 @needs_emulator
 @pytest.mark.parametrize("arch", ["aarch64", "aarch64-dotprod"])
 @pytest.mark.parametrize("seed", SEEDS[::10])
@@ -131,6 +139,7 @@ def test_neon_is_exact(seed, arch):
     ("arch", "of_bytes", "of_halves"),
     [
         ("x86-64-v4-vnni", "vpdpbusd", "vcvtph2ps"),
+        ("x86-64-v3-vnni", "vpdpbusd", "vcvtph2ps"),
         ("x86-64-v3", "vpmaddwd", "vcvtph2ps"),
         ("aarch64-dotprod", "sdot", "fcvtl"),
         ("aarch64", "smlal|sadalp", "fcvtl"),

@@ -35,7 +35,8 @@ def test_gcc_9_gets_the_same_features_spelled_out(needs, monkeypatch):
     assert all(tuple(architecture_flags(arch)) == arch.compiler_flags for arch in levels)
     pose_as(monkeypatch, GCC.format("9.4.0"))
     for arch in levels:
-        assert macros(architecture_flags(arch)) == macros(arch.compiler_flags)
+        known = [flag for flag in arch.compiler_flags if flag not in ("-mavx512bf16", "-mavxvnni")]
+        assert macros(architecture_flags(arch)) == macros(known)
     x, weight = np.ones((2, 3), "f4"), np.ones((3, 3), "f4")
     assert tuner.compile(SPEC).run({"x": x, "weight": weight})["out"].tolist() == [[3] * 3] * 2
 

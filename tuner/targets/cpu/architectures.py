@@ -4,6 +4,8 @@ from dataclasses import dataclass, replace
 
 from tuner.base.dtypes import DType
 from tuner.system import host
+from tuner.targets.cpu import intrinsics as sets
+from tuner.targets.cpu.intrinsics import Intrinsic
 from tuner.targets.kind import Arch
 
 KIB = 1024
@@ -21,9 +23,12 @@ class Architecture(Arch):
     fused_multiply_add: bool
     features: frozenset[str]
     compiler_flags: tuple[str, ...]
+    intrinsics: tuple[Intrinsic, ...]
+    """Of those that compute the same, the best comes first."""
     l1_bytes: int = 32 * KIB
     l2_bytes: int = 512 * KIB
     kind: str = "cpu"
+    former_names: tuple[str, ...] = ()
 
     @property
     def build_queue(self) -> str:
@@ -33,10 +38,8 @@ class Architecture(Arch):
         """A condition or a narrow type in a vector takes as much room as a float32."""
         return self.vector_bytes // max(dtype.wide.size, DType.FLOAT32.size)
 
-    @property
-    def has_dot_products(self) -> bool:
-        """Whether one instruction adds four products of bytes to each lane."""
-        return bool(self.features & {"avx512_vnni", "asimddp"})
+    def intrinsic(self, computes: str) -> Intrinsic | None:
+        return next((own for own in self.intrinsics if own.computes == computes), None)
 
     def can_run(self, other: Arch) -> bool:
         is_related = (other.kind, other.machine) == (self.kind, self.machine)
@@ -54,27 +57,55 @@ _V4 = _V3 | {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"}
 # un-fusing multiply-adds, which is right for these kernels on AMD processors too.
 _V3_FLAGS = ("-march=x86-64-v3", "-mtune=skylake")
 _V4_FLAGS = ("-march=x86-64-v4", "-mtune=skylake-avx512", "-mprefer-vector-width=512")
-_AVX512 = Architecture("x86-64-v4", "x86_64", 64, 32, True, _V4, _V4_FLAGS, l2_bytes=1024 * KIB)
-_NEON = Architecture("aarch64", "aarch64", 16, 32, True, frozenset(), ("-march=armv8-a",))
+_AVX512 = Architecture(
+    "x86-64-v4", "x86_64", 64, 32, True, _V4, _V4_FLAGS, sets.AVX2, l2_bytes=1024 * KIB
+)
+_AVX2 = Architecture("x86-64-v3", "x86_64", 32, 16, True, _V3, _V3_FLAGS, sets.AVX2)
+_SSE2 = Architecture("x86-64", "x86_64", 16, 16, False, frozenset(), ("-march=x86-64",), sets.SSE2)
+_NEON = Architecture(
+    "aarch64", "aarch64", 16, 32, True, frozenset(), ("-march=armv8-a",), sets.NEON
+)
+_VNNI = replace(
+    _AVX512,
+    name="x86-64-v4-vnni",
+    features=_V4 | {"avx512_vnni"},
+    compiler_flags=(*_V4_FLAGS, "-mavx512vnni"),
+    intrinsics=sets.AVX512_VNNI + sets.AVX2,
+)
+_BF16 = replace(
+    _VNNI,
+    name="x86-64-v4-bf16",
+    features=_VNNI.features | {"avx512_bf16"},
+    compiler_flags=(*_VNNI.compiler_flags, "-mavx512bf16"),
+    intrinsics=sets.AVX512_BF16 + _VNNI.intrinsics,
+    former_names=(_VNNI.name,),
+)
+_AVX_VNNI = replace(
+    _AVX2,
+    name="x86-64-v3-vnni",
+    features=_V3 | {"avx_vnni"},
+    compiler_flags=(*_V3_FLAGS, "-mavxvnni"),
+    intrinsics=sets.AVX_VNNI + sets.AVX2,
+    former_names=(_AVX2.name,),
+)
+_DOTPROD = replace(
+    _NEON,
+    name="aarch64-dotprod",
+    features=frozenset({"asimddp"}),
+    compiler_flags=("-march=armv8.2-a+dotprod",),
+    intrinsics=sets.NEON_DOTPROD + sets.NEON,
+)
 ARCHITECTURES = {
     arch.name: arch
     for arch in (
-        replace(
-            _AVX512,
-            name="x86-64-v4-vnni",
-            features=_V4 | {"avx512_vnni"},
-            compiler_flags=(*_V4_FLAGS, "-mavx512vnni"),
-        ),
+        _BF16,
+        _VNNI,
         _AVX512,
-        Architecture("x86-64-v3", "x86_64", 32, 16, True, _V3, _V3_FLAGS),
-        Architecture("x86-64-v2", "x86_64", 16, 16, False, _V2, ("-march=x86-64-v2",)),
-        Architecture("x86-64", "x86_64", 16, 16, False, frozenset(), ("-march=x86-64",)),
-        replace(
-            _NEON,
-            name="aarch64-dotprod",
-            features=frozenset({"asimddp"}),
-            compiler_flags=("-march=armv8.2-a+dotprod",),
-        ),
+        _AVX_VNNI,
+        _AVX2,
+        replace(_SSE2, name="x86-64-v2", features=_V2, compiler_flags=("-march=x86-64-v2",)),
+        _SSE2,
+        _DOTPROD,
         _NEON,
     )
 }

@@ -8,12 +8,13 @@ from string import Template
 
 from tuner.base.dtypes import DType
 from tuner.codegen import c_math
-from tuner.codegen.c_helpers import CType, Function, Helpers
+from tuner.codegen.c_helpers import CType, Function, Helpers, dot_parameters
 from tuner.ir.value import DOTS
 from tuner.targets.cpu.architectures import Architecture
 from tuner.targets.cpu.codegen import narrow
+from tuner.targets.cpu.codegen.dots import dot_product, intrinsic_text
 from tuner.targets.cpu.codegen.gathers import TAKE_EACH, gather_function
-from tuner.targets.cpu.codegen.integers import dot_product, integer_math
+from tuner.targets.cpu.codegen.integers import integer_math
 from tuner.targets.cpu.codegen.templates import template_text
 
 PRELUDE = "\n".join(map(template_text, ("common.c.in", "prelude.c.in"))).rstrip()
@@ -49,6 +50,10 @@ class VectorHelpers(Helpers):
             self._declare_vectors(f"{ctype.mask} {ctype.name}")
             self._type_names[ctype] = ctype.name
         return self._type_names[ctype]
+
+    def unaligned_word(self) -> str:
+        self._define("tt_i32u", "typedef int32_t tt_i32u __attribute__((aligned(1), may_alias));")
+        return "tt_i32u"
 
     def _define(self, name: str, definition: str) -> None:
         self._declare_vectors(definition)
@@ -91,7 +96,9 @@ class VectorHelpers(Helpers):
             case "store_bytes":
                 return "void", "char *p, $T a, int n", self._store_bytes(ctype)
             case _ if kind in DOTS and lanes > 1:
-                return "$T", "$T sum, $T a, $T b", dot_product(kind, ctype, self._arch)
+                return "$T", dot_parameters(ctype), dot_product(kind, ctype, self._arch)
+            case "pair" if lanes > 1:
+                return "$T", f"f32x{lanes} a, f32x{lanes} b", "return ($T)(($U)a >> 16 | ($U)b);"
             case "load_part" if ctype.dtype == DType.INT32:
                 as_floats = self.function(kind, CType(DType.FLOAT32, lanes))
                 body = f"return ($T){as_floats}((const f32 *)p, from, to);"
@@ -125,6 +132,8 @@ class VectorHelpers(Helpers):
     def _math(self, kind: str, ctype: CType) -> str:
         if ctype.lanes == 1:
             return super()._math(kind, ctype)
+        if body := intrinsic_text(kind, ctype, self._arch):
+            return body
         if ctype.dtype.is_integer and (body := integer_math(kind, ctype, self._arch)):
             return body
         if instruction := self._unary_instruction(kind, ctype):

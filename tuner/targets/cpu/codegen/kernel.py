@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import reduce
 
-from tuner.codegen.c_helpers import CType
 from tuner.codegen.c_printer import indented, symbol_name
 from tuner.codegen.kernel_source import KernelSource, stage_name
 from tuner.codegen.memory_plan import end_to_end
@@ -97,8 +96,8 @@ def _stage_function(
     symbol: str, stage: Stage, sizes: list[str], printer: CpuPrinter
 ) -> Iterator[str]:
     parameters = ", ".join(
-        f"{'const ' * (buffer in stage.reads)}{CType(buffer.dtype).stored} *restrict {buffer.name}"
-        for buffer in stage_parameters(stage)
+        f"{'const ' * (own in stage.reads)}{printer.element_type(own)} *restrict {own.name}"
+        for own in stage_parameters(stage)
     )
     parameters += "".join(f", int64_t {name}" for name in sizes)
     # Out of line, so that `restrict` holds and each stage has the registers to itself.

@@ -40,6 +40,8 @@ _FEATURE_TESTS = {
     "f16c": "tt_cpuid_ecx(1) & bit_F16C",
     "movbe": "tt_cpuid_ecx(1) & bit_MOVBE",
     "abm": "tt_cpuid_ecx(0x80000001) & bit_LZCNT",
+    "avx_vnni": "tt_extensions(1).eax & 1 << 4",
+    "avx512_bf16": "tt_extensions(1).eax & 1 << 5",
     "asimddp": "getauxval(AT_HWCAP) & HWCAP_ASIMDDP",
 }
 

@@ -20,7 +20,12 @@ class CpuPrinter(Printer):
     array_qualifier = "_Alignas(64) "
 
     def __init__(self, arch: Architecture) -> None:
-        super().__init__(VectorHelpers(arch))
+        self._vector_helpers = VectorHelpers(arch)
+        super().__init__(self._vector_helpers)
+
+    def element_type(self, buffer: ir.Buffer) -> str:
+        is_plain = not buffer.is_regrouped
+        return CType(buffer.dtype).stored if is_plain else self._vector_helpers.unaligned_word()
 
     def statement(self, statement: ir.Stmt) -> Iterator[str]:
         match statement:

@@ -32,6 +32,8 @@ _V2 = ("-march=x86-64", "-mcx16", "-msahf", "-mpopcnt", "-msse4.2")
 _V3 = (*_V2, "-mavx2", "-mbmi", "-mbmi2", "-mf16c", "-mfma", "-mlzcnt", "-mmovbe", "-mxsave")
 _V4 = (*_V3, *(f"-mavx512{part}" for part in ("f", "bw", "cd", "dq", "vl")))
 _SPELLED_OUT = {"-march=x86-64-v2": _V2, "-march=x86-64-v3": _V3, "-march=x86-64-v4": _V4}
+# Without one, the intrinsic's portable form is compiled.
+_FIRST_GCC_WITH = {"-mavx512bf16": 10, "-mavxvnni": 11}
 
 
 def compiler_command(arch: Architecture) -> list[str]:
@@ -55,7 +57,8 @@ def compiler_command(arch: Architecture) -> list[str]:
 def architecture_flags(arch: Architecture) -> list[str]:
     name, version = _release(compiler_command(arch))
     if name == "gcc" and version and version[0] < _FIRST_GCC_WITH_LEVELS:
-        return [part for flag in arch.compiler_flags for part in _SPELLED_OUT.get(flag, [flag])]
+        known = (flag for flag in arch.compiler_flags if _FIRST_GCC_WITH.get(flag, 0) <= version[0])
+        return [part for flag in known for part in _SPELLED_OUT.get(flag, [flag])]
     return list(arch.compiler_flags)
 
 

@@ -1,4 +1,4 @@
-"""A processor's ways to express a task: also by its dot products of small integers."""
+"""A processor's ways to express a task: also by its intrinsics."""
 
 from contextlib import suppress
 
@@ -6,21 +6,23 @@ from tuner.base.errors import ScheduleError
 from tuner.fusion.inlining import simplified
 from tuner.ir.program import Program, Statement
 from tuner.ir.sizes import ceil_div
-from tuner.ir.value import Op
+from tuner.ir.value import DOTS, Op
 from tuner.schedule.codes import find_coded_layer, whole_products
-from tuner.schedule.pack_codes import MOST_BITS_FOR_HALVES, pack_codes
+from tuner.schedule.pack_codes import integer_products, pack_codes
 from tuner.schedule.program_steps import inline
 from tuner.schedule.soft_sums import soft_sums
 from tuner.schedule.soften_in_blocks import soften_in_blocks
+from tuner.schedule.tensorize import tensorize
 from tuner.schedule.trace import Trace
 from tuner.schedule.tree import unscheduled
-from tuner.schedule.type_steps import pack_terms, terms_per_word
 from tuner.schedule.updates import update_in_place
 from tuner.search.algorithms import DIRECT, algorithms, inline_into_epilogue
 from tuner.targets.cpu.architectures import Architecture
 
 _ATTENTION_BLOCKS = ((32, 128), (48, 192))
 """Of queries and of keys. Larger ones gain 1%, and skip less of what is masked."""
+_RUNS = {2: "pairs", 4: "quads"}
+"""The algorithms' names, by the terms in a word."""
 
 
 def cpu_algorithms(program: Program, arch: Architecture, threads: int) -> dict[str, Trace]:
@@ -32,17 +34,16 @@ def cpu_algorithms(program: Program, arch: Architecture, threads: int) -> dict[s
     if coded := _with_packed_codes(program, arch):
         return {DIRECT: coded}
     found = algorithms(program, threads)
-    found |= _in_key_blocks(program)
+    found |= (in_blocks := _in_key_blocks(program))
     main = max(found[DIRECT].program.statements, key=lambda statement: statement.iterations)
-    if main.dtype.is_integer:
-        for name, product in (("pairs", Op.DOT_I16), ("quads", _dot_of_bytes(arch))):
+    if in_blocks and main.dtype.is_float:
+        return found  # With one product in words, all of attention's scores would be stored.
+    for product in dict.fromkeys(Op(own.computes) for own in arch.intrinsics):
+        if product in DOTS and DOTS[product].first.wide == main.dtype:
+            name = _RUNS[DOTS[product].terms]
             if packed := _by_dot_products(found[DIRECT], main, product, name):
                 found[name] = packed
     return found
-
-
-def _dot_of_bytes(arch: Architecture) -> Op:
-    return Op.DOT_I8 if arch.machine == "aarch64" else Op.DOT_U8_I8
 
 
 def _with_packed_codes(program: Program, arch: Architecture) -> Trace | None:
@@ -55,12 +56,14 @@ def _with_packed_codes(program: Program, arch: Architecture) -> Trace | None:
     steps = len(trace.steps)
     for statement in trace.program.statements:
         if statement.name not in constants and (layer := find_coded_layer(statement, constants)):
-            product = _dot_of_bytes(arch) if whole_products(layer) else Op.MUL
-            has_halves = "avx2" in arch.features and not arch.has_dot_products
-            if product != Op.MUL and has_halves and layer.bits <= MOST_BITS_FOR_HALVES:
-                product = Op.DOT_HALVES
+            product = _product_of_codes(layer.bits, arch) if whole_products(layer) else Op.MUL
             trace.apply(pack_codes, statement.name, product.value, f"{statement.name}_codes")
     return trace if len(trace.steps) > steps else None
+
+
+def _product_of_codes(bits: int, arch: Architecture) -> Op:
+    fitting = (own for own in arch.intrinsics if own.computes in integer_products(bits))
+    return Op(min(fitting, key=lambda own: own.slots).computes)
 
 
 def _in_key_blocks(program: Program) -> dict[str, Trace]:
@@ -77,11 +80,11 @@ def _in_key_blocks(program: Program) -> dict[str, Trace]:
 
 def _by_dot_products(direct: Trace, main: Statement, product: Op, name: str) -> Trace | None:
     """Along the axis that fills its words best, of those that allow it."""
-    count = terms_per_word(product)
+    count = DOTS[product].terms
     for axis in sorted(main.reduce_axes, key=lambda a: ceil_div(a.extent, count) / a.extent):
         trace = Trace(direct.tree, direct.steps)
         with suppress(ScheduleError):
-            trace.apply(pack_terms, main.name, axis.name, product.value, f"{main.name}_{name}")
+            trace.apply(tensorize, main.name, axis.name, product.value, 1, f"{main.name}_{name}")
             inline_into_epilogue(trace, main)
             return trace
     return None

@@ -14,7 +14,7 @@ from functools import partial
 from tuner.fusion.groups import Group
 from tuner.ir.program import Program, Statement
 from tuner.ir.sizes import ceil_div
-from tuner.ir.value import Op, walk
+from tuner.ir.value import Op
 from tuner.schedule.access import Access, accesses
 from tuner.schedule.loop_steps import compute_at, unroll
 from tuner.schedule.pack_codes import pack_codes
@@ -27,7 +27,7 @@ from tuner.targets.cpu.estimate import Outline
 from tuner.targets.cpu.rules.blocks import count_pieces, expected_share
 from tuner.targets.cpu.rules.streaming import fitting_lanes
 from tuner.targets.cpu.rules.tile_plan import Packing, Tile, TilePlan, When
-from tuner.targets.cpu.rules.tile_planner import TilePlanner
+from tuner.targets.cpu.rules.tile_planner import TilePlanner, intrinsic_of
 from tuner.targets.cpu.rules.tile_steps import apply_tile_plan, arrange_tile, packed_layout
 
 _MOST_ROWS = 8
@@ -138,9 +138,7 @@ class _CodedRule:
             math.prod(a.extent for a in inner.reduce_axes[-2:]),
         )
         sums = rows * vectors
-        ops = {getattr(node, "op", None) for node in walk(inner.body)}
-        is_one_step = self._arch.has_dot_products or not self._dots
-        product = 1 if is_one_step else 1.25 if Op.DOT_HALVES in ops else 3
+        product = intrinsic.slots if (intrinsic := intrinsic_of(inner, self._arch)) else 1
         aside = steps * vectors * _UNPACKING_SLOTS["integers" if self._dots else "floats"]
         aside += sums * _SCALING_SLOTS * bool(self._dots)
         spilled = max(sums - self._spare(rows, vectors), 0) * bool(self._dots)

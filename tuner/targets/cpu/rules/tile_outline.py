@@ -8,11 +8,10 @@ from tuner.costmodel.operations import operation_slots
 from tuner.ir.narrow import widened
 from tuner.ir.program import Axis
 from tuner.ir.sizes import ceil_div
-from tuner.ir.value import DOTS, Call, Const, Op, Value, rewrite
+from tuner.ir.value import Call, Const, Op, Value, rewrite
 from tuner.schedule.access import Access, describe
 from tuner.schedule.operands import Operand
-from tuner.schedule.type_steps import terms_per_word
-from tuner.targets.cpu.architectures import LINE_BYTES, Architecture
+from tuner.targets.cpu.architectures import LINE_BYTES
 from tuner.targets.cpu.estimate import Outline
 from tuner.targets.cpu.rules.blocks import count_pieces, expected_share
 from tuner.targets.cpu.rules.tile_plan import Packing, Tile, TilePlan, When, panel_axis, phases
@@ -57,8 +56,8 @@ class TileOutliner:
         root = body.op if isinstance(body, Call) and reduction.combine == Op.ADD else None
         self._slots: float = operation_slots(body) + 1 - (root == Op.MUL and planner.fuses_products)
         self._splitting = 0.0
-        if root and root in DOTS:
-            self._slots, self._splitting = _dot_slots(root, planner.arch)
+        if intrinsic := planner.intrinsic:
+            self._slots, self._splitting = intrinsic.slots, intrinsic.splitting
         self._epilogue_slots = sum(operation_slots(step.body) for step in epilogue)
         self._occupied = lru_cache(_CACHED_NESTS)(self._occupied_by)
 
@@ -250,16 +249,6 @@ class TileOutliner:
         # A copy that outgrows the cache, or that another thread made, is read back from afar.
         is_far = when == When.ONCE or math.prod(box) * size > self._planner.arch.l2_bytes / 2
         return elements * (slots / run + size * (0.2 if is_far else 0.06))
-
-
-def _dot_slots(op: Op, arch: Architecture) -> tuple[float, float]:
-    """For a dot product, and to split each word that it reads where it takes several steps."""
-    if arch.machine == "aarch64":
-        return (1, 0) if arch.has_dot_products and op == Op.DOT_I8 else (terms_per_word(op), 1)
-    if arch.has_dot_products:
-        return 1, 0
-    # The additions run on ports that the multiplications leave free.
-    return (1.25, 0) if op == Op.DOT_I16 else (2.5, 2.5)
 
 
 def _reads(access: Access, plan: TilePlan, rows: float, width: float) -> float:

@@ -9,10 +9,11 @@ from tuner.fusion.groups import Group
 from tuner.ir.program import Axis, Program, Statement
 from tuner.ir.size_bounds import highest
 from tuner.ir.sizes import ceil_div, product
-from tuner.ir.value import DOTS, Call
+from tuner.ir.value import Call
 from tuner.schedule.access import Access, accesses
 from tuner.search.chooser import Chooser
 from tuner.targets.cpu.architectures import Architecture
+from tuner.targets.cpu.intrinsics import Intrinsic
 from tuner.targets.cpu.rules.blocks import count_pieces, cut, cuts, small_extent
 from tuner.targets.cpu.rules.streaming import fitting_lanes, is_worth_threads
 from tuner.targets.cpu.rules.tile_plan import (
@@ -54,7 +55,10 @@ class TilePlanner:
         self.threads = threads if is_worth_threads(reduction.iterations // 8, threads) else 1
         self.accesses = accesses(program, reduction)
         self.spatial = [axis for axis in reduction.axes if axis.extent > 1]
-        self.fuses_products = _fuses_products(reduction, arch)
+        self.intrinsic = intrinsic = intrinsic_of(reduction, arch)
+        # Whether a term joins its sum in one instruction, with no register for the product.
+        is_fused = reduction.dtype.is_float and arch.fused_multiply_add
+        self.fuses_products = intrinsic.is_one_step if intrinsic else is_fused
         self._lanes = arch.lanes(reduction.dtype)
         self._vector_axes = {axis.name: axis for axis in self._find_vector_axes()}
         self._known_packings: dict[object, list[Packing]] = {}
@@ -282,11 +286,9 @@ class TilePlanner:
         return size if size < extent else None
 
 
-def _fuses_products(reduction: Statement, arch: Architecture) -> bool:
-    """Whether a term joins its sum in one instruction, with no register for the product."""
-    if reduction.dtype.is_float:
-        return arch.fused_multiply_add
-    return arch.has_dot_products and isinstance(reduction.body, Call) and reduction.body.op in DOTS
+def intrinsic_of(reduction: Statement, arch: Architecture) -> Intrinsic | None:
+    """The one that computes its terms."""
+    return arch.intrinsic(reduction.body.op) if isinstance(reduction.body, Call) else None
 
 
 def _outer_sides(column: Axis, others: Sequence[Axis]) -> tuple[str, ...]:

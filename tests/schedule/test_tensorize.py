@@ -50,10 +50,10 @@ def check(program, steps, arch, sizes=({},), **running):
         cases.append((own, list(arrays.values())))
         for statement in fixed.statements:
             arrays[statement.name] = evaluate(statement, arrays)
-        wanted.append(arrays[fixed.outputs[0]].reshape(-1))
+        wanted.append(np.concatenate([arrays[name] for name in fixed.outputs], None))
     results = run_sized_program(replay(program, json.loads(steps)), arch, cases, **running)
-    for [got], expected in zip(results, wanted, strict=True):
-        np.testing.assert_array_equal(got.astype(float), expected.astype(float))
+    for got, expected in zip(results, wanted, strict=True):
+        np.testing.assert_array_equal(np.concatenate(got).astype(float), expected.astype(float))
 
 
 def steps_of(program, arch, algorithm, rng):

@@ -13,8 +13,12 @@ from tuner.targets.cpu.architectures import ARCHITECTURES
 from tuner.targets.gpu.architectures import Gpu
 from tuner.targets.gpu.lower.pipeline import lower_for_gpu
 
-RUNNABLE = [a for a in ARCHITECTURES.values() if not (a.missing_features() or a.former_names)]
-"""Less those that only add an intrinsic to another, which have tests of their own."""
+RUNNABLE = [
+    arch
+    for arch in ARCHITECTURES.values()
+    if not (arch.missing_features() or arch.former_names or arch.is_by_name_only)
+]
+"""Less those that only add intrinsics to another, which have tests of their own."""
 
 
 def random_schedule(program, arch, rng):

@@ -31,6 +31,8 @@ class Status(IntEnum):
     BAD_INDEX = 5
     BAD_SHAPE = 6
     """Only from a module with free sizes."""
+    NOT_PERMITTED = 7
+    """Only from a module whose instructions need the system's permission."""
 
     @property
     def meaning(self) -> str:
@@ -45,6 +47,7 @@ _MEANINGS = {
     Status.UNSUPPORTED_PROCESSOR: "this processor lacks instructions that the module uses",
     Status.BAD_INDEX: "an index in the inputs is out of range for the table that it selects from",
     Status.BAD_SHAPE: "sizes contradict each other or the model, or are too large",
+    Status.NOT_PERMITTED: "the system does not let this process use AMX, which needs Linux 5.16",
 }
 
 

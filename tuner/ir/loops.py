@@ -173,6 +173,17 @@ class GatherPair:
 
 
 @dataclass(frozen=True, slots=True)
+class SumTile:
+    """Fills `tensor` by an intrinsic, from `steps` blocks of two panels. Each read starts one."""
+
+    intrinsic: str
+    tensor: str
+    dtype: DType
+    panels: tuple[Value, ...]
+    steps: int
+
+
+@dataclass(frozen=True, slots=True)
 class Prefetch:
     """A hint, which may point beyond its tensor."""
 
@@ -205,7 +216,7 @@ class CombineLanes:
 
 
 _GpuStmt = EachThread | Barrier | CombineLanes
-_CpuStmt = Transpose | Interleave | GatherPair | Prefetch
+_CpuStmt = Transpose | Interleave | GatherPair | SumTile | Prefetch
 Stmt = For | Block | If | Allocate | Store | Declare | Let | Assign | _CpuStmt | _GpuStmt
 NOTHING = Block()
 
@@ -279,7 +290,7 @@ def own_values(statement: Stmt) -> tuple[Value, ...]:
             return (statement.value,)
         case If(condition):
             return (condition,)
-        case Transpose(_, rows) | Interleave(_, _, rows):
+        case Transpose(_, rows) | Interleave(_, _, rows) | SumTile(panels=rows):
             return rows
     return ()
 
@@ -300,6 +311,8 @@ def map_own_values(statement: Stmt, change: Callable[[Value], Value]) -> Stmt:
             return Transpose(name, tuple(map(change, rows)))
         case Interleave(channels=channels):
             return replace(statement, channels=tuple(map(change, channels)))
+        case SumTile(panels=panels):
+            return replace(statement, panels=tuple(map(change, panels)))
     return statement
 
 

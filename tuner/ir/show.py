@@ -124,6 +124,8 @@ def _lines(statement: ir.Stmt) -> Iterator[str]:
             yield f"{place} = interleave({', '.join(map(show_value, channels))})"
         case ir.GatherPair(first, second, value):
             yield f"{first.name}, {second.name} = with_next({show_value(value)})"
+        case ir.SumTile(intrinsic, tensor, _, panels, steps):
+            yield f"{tensor} = {intrinsic}({', '.join(map(show_value, panels))}, {steps} steps)"
         case ir.Barrier():
             yield "barrier"
         case ir.CombineLanes(variable, combine, lanes):

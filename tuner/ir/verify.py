@@ -15,6 +15,7 @@ from tuner.ir.loops import (
     Stage,
     Stmt,
     Store,
+    SumTile,
 )
 from tuner.ir.value import Call, Op, Read, VectorLoad, lanes_of
 
@@ -52,7 +53,7 @@ def _check_undeclared_buffers(stage: Stage) -> None:
     statements = list(loops.walk(stage.body))
     writable = {stage.writes.name} | {s.buffer.name for s in statements if isinstance(s, Allocate)}
     writable |= {buffer.name for buffer in stage.also_writes}
-    written = {s.tensor for s in statements if isinstance(s, Store | Interleave)}
+    written = {s.tensor for s in statements if isinstance(s, Store | Interleave | SumTile)}
     read = {n.tensor for n in loops.value_nodes(stage.body) if isinstance(n, Read | VectorLoad)}
     if stray := (written | (read - {buffer.name for buffer in stage.reads})) - writable:
         raise CompilerBugError(f"stage {stage.writes.name} may not use {sorted(stray)}")

@@ -79,10 +79,26 @@ def check_lanes(own, arch, lanes, needs):
     np.testing.assert_array_equal(by_lanes(own, arch, lanes, needs, sums, a, b), wanted)
 
 
+def check_tile(own, arch, needs, steps=3):
+    rng, parts, tile = np.random.default_rng(0), DOTS[own.computes], own.tile
+    a = drawn(rng, parts.first, steps, tile.rows, tile.words)
+    b = drawn(rng, parts.second, steps, tile.columns, tile.words)
+    helpers, total = VectorHelpers(arch), parts.first.wide
+    wanted = np.einsum("srwt,scwt->rc", a.astype(total.value), b.astype(total.value))
+    function = helpers.function(own.name, CType(total, arch.lanes(total)))
+    before, after = own.around or ("", "")
+    code = f"{before} {function}((void *)all.sums, all.a, all.b, {steps}); {after}"
+    stored = b.swapaxes(1, 2) if tile.is_by_word else b
+    got = run(arch, needs, helpers, code, np.ones_like(wanted), a, stored)
+    np.testing.assert_array_equal(got, wanted)
+
+
 @pytest.mark.parametrize("own", DECLARED, ids=lambda own: f"{DECLARED[own].name}-{own.name}")
 def test_it_computes_what_it_declares(own, needs):
     arch = DECLARED[own]
-    for lanes in {4, arch.lanes(DType.INT32)}:
+    if own.tile:
+        check_tile(own, arch, needs)
+    for lanes in () if own.tile else {4, arch.lanes(DType.INT32)}:
         check_lanes(own, arch, lanes, needs)
 
 

@@ -29,6 +29,8 @@ class Architecture(Arch):
     l2_bytes: int = 512 * KIB
     kind: str = "cpu"
     former_names: tuple[str, ...] = ()
+    is_by_name_only: bool = False
+    """No processor has run its intrinsics yet, so `cpu` never stands for it."""
 
     @property
     def build_queue(self) -> str:
@@ -38,8 +40,9 @@ class Architecture(Arch):
         """A condition or a narrow type in a vector takes as much room as a float32."""
         return self.vector_bytes // max(dtype.wide.size, DType.FLOAT32.size)
 
-    def intrinsic(self, computes: str) -> Intrinsic | None:
-        return next((own for own in self.intrinsics if own.computes == computes), None)
+    def intrinsic(self, computes: str, words: int = 1) -> Intrinsic | None:
+        fitting = (own for own in self.intrinsics if (own.computes, own.words) == (computes, words))
+        return next(fitting, None)
 
     def can_run(self, other: Arch) -> bool:
         is_related = (other.kind, other.machine) == (self.kind, self.machine)
@@ -95,9 +98,29 @@ _DOTPROD = replace(
     compiler_flags=("-march=armv8.2-a+dotprod",),
     intrinsics=sets.NEON_DOTPROD + sets.NEON,
 )
+_AMX = replace(
+    _BF16,
+    name="x86-64-v4-amx",
+    features=_BF16.features | {"amx_tile", "amx_int8", "amx_bf16"},
+    compiler_flags=(*_BF16.compiler_flags, "-mamx-tile", "-mamx-int8", "-mamx-bf16"),
+    intrinsics=_BF16.intrinsics + sets.AMX,
+    l1_bytes=48 * KIB,
+    l2_bytes=2048 * KIB,
+    former_names=(),
+    is_by_name_only=True,
+)
+_I8MM = replace(
+    _DOTPROD,
+    name="aarch64-i8mm",
+    features=_DOTPROD.features | {"i8mm", "bf16"},
+    compiler_flags=("-march=armv8.2-a+dotprod+i8mm+bf16",),
+    intrinsics=_DOTPROD.intrinsics + sets.NEON_I8MM + sets.NEON_BF16,
+    is_by_name_only=True,
+)
 ARCHITECTURES = {
     arch.name: arch
     for arch in (
+        _AMX,
         _BF16,
         _VNNI,
         _AVX512,
@@ -105,6 +128,7 @@ ARCHITECTURES = {
         _AVX2,
         replace(_SSE2, name="x86-64-v2", features=_V2, compiler_flags=("-march=x86-64-v2",)),
         _SSE2,
+        _I8MM,
         _DOTPROD,
         _NEON,
     )

@@ -39,7 +39,7 @@ def cpu_backend(arch: Architecture) -> Backend[CpuKernelSource]:
 
     def source_files(plan: _Plan, prefix: str, threads: int) -> dict[str, str]:
         return {
-            f"{prefix}.h": print_header(prefix, plan.graph, threads),
+            f"{prefix}.h": print_header(prefix, plan.graph, threads, arch),
             f"{prefix}.c": print_module(plan, arch, prefix, is_whole=True).text,
         }
 
@@ -51,7 +51,7 @@ def cpu_backend(arch: Architecture) -> Backend[CpuKernelSource]:
         compiler_identity=partial(toolchain.compiler_identity, arch),
         conventions=CONVENTIONS,
         repair_steps=partial(repair_steps, arch=arch),
-        lower_tree=lower,
+        lower_tree=partial(lower, intrinsics=arch.intrinsics),
         print_kernel=lambda kernel, symbol: print_kernel(kernel, arch, symbol),
         source_type=CpuKernelSource,
         build_object=lambda kernel: toolchain.build_object(join_kernels([kernel]), arch),

@@ -10,7 +10,7 @@ from tuner.targets.kind import Ability, FoundDevice, Kind
 
 def _device() -> FoundDevice:
     for arch in ARCHITECTURES.values():
-        if not arch.missing_features():
+        if not (arch.is_by_name_only or arch.missing_features()):
             return FoundDevice(arch, host.cpu_model())
     raise InputError(f"this machine's architecture, {host.machine()}, is not supported")
 

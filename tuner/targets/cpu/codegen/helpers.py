@@ -32,6 +32,11 @@ unsigned short is_number;
 __asm__("vcmpordps %1, %1, %0" : "=Yk"(is_number) : "v"(b));
 __asm__("v{}ps %1, %0, %0%{{%2%}}" : "+v"(b) : "v"(a), "Yk"(is_number));
 return b;"""
+_UNALIGNED_WORD = """\
+typedef int32_t tt_i32u __attribute__((aligned(1), may_alias));
+#if __clang_major__ >= 13 /* The helpers that such pointers go to need no alignment. */
+#pragma clang diagnostic ignored "-Walign-mismatch"
+#endif"""
 _INFIX_COMBINERS = {"add": "a + b", "mul": "a * b"}
 _LOAD_EVEN = """\
 int span = 2 * n - 1;
@@ -52,7 +57,7 @@ class VectorHelpers(Helpers):
         return self._type_names[ctype]
 
     def unaligned_word(self) -> str:
-        self._define("tt_i32u", "typedef int32_t tt_i32u __attribute__((aligned(1), may_alias));")
+        self._define("tt_i32u", _UNALIGNED_WORD)
         return "tt_i32u"
 
     def _define(self, name: str, definition: str) -> None:
@@ -92,6 +97,8 @@ class VectorHelpers(Helpers):
             self._define("tt_take_each", TAKE_EACH)
         if own := gather_function(kind, ctype, self._arch):
             return own
+        if text := next((i.text for i in self._arch.intrinsics if i.tile and i.name == kind), None):
+            return "void", "$S *sum, const i32 *a, const i32 *b, int64_t steps", text
         match kind:
             case "store_bytes":
                 return "void", "char *p, $T a, int n", self._store_bytes(ctype)

@@ -42,6 +42,11 @@ _FEATURE_TESTS = {
     "abm": "tt_cpuid_ecx(0x80000001) & bit_LZCNT",
     "avx_vnni": "tt_extensions(1).eax & 1 << 4",
     "avx512_bf16": "tt_extensions(1).eax & 1 << 5",
+    "amx_bf16": "tt_extensions(0).edx & 1 << 22",
+    "amx_tile": "tt_extensions(0).edx & 1 << 24",
+    "amx_int8": "tt_extensions(0).edx & 1 << 25",
+    "i8mm": "getauxval(AT_HWCAP2) & 1 << 13",
+    "bf16": "getauxval(AT_HWCAP2) & 1 << 14",
     "asimddp": "getauxval(AT_HWCAP) & HWCAP_ASIMDDP",
 }
 
@@ -80,6 +85,7 @@ def print_module(plan: _Plan, arch: Architecture, prefix: str, is_whole: bool) -
         running=running,
         kernels=start,
         supported="\n      && ".join(tests) or "1",
+        permitted=" && ".join(_permissions(arch)) or "1",
         has_crc=int(plan.weights_crc is not None),
         crc=plan.weights_crc or 0,
         has_weights=int(bool(plan.stored)),
@@ -110,7 +116,11 @@ def _calls(plan: _Plan, tables: Tables) -> Iterator[Row]:
         first += len(places)
 
 
-def print_header(prefix: str, graph: TaskGraph, threads: int) -> str:
+def _permissions(arch: Architecture) -> list[str]:
+    return sorted({own.permission for own in arch.intrinsics if own.permission})
+
+
+def print_header(prefix: str, graph: TaskGraph, threads: int, arch: Architecture) -> str:
     def table(array: str, tensors: Sequence[TensorSpec]) -> list[str]:
         return [
             f" *   {array}[{position}]  {in_comment(t.name)}  {t.dtype}{in_comment(t.shape)}"
@@ -123,7 +133,8 @@ def print_header(prefix: str, graph: TaskGraph, threads: int) -> str:
             own = f"RANK {len(tensor.shape)}" if graph.flow else f"BYTES ((size_t){tensor.bytes})"
             yield f"#define {prefix.upper()}_{kind}_{position}_{own}"
 
-    given = (status for status in Status if graph.flow or status != Status.BAD_SHAPE)
+    can_occur = {Status.BAD_SHAPE: graph.flow, Status.NOT_PERMITTED: _permissions(arch)}
+    given = (status for status in Status if can_occur.get(status, True))
     statuses = (f"  {prefix.upper()}_{s.name} = {s.value}, /* {s.meaning} */" for s in given)
     inputs, outputs = graph.specs
     calls = fill("sized_calls.h.in" if graph.flow else "static_calls.h.in", prefix)

@@ -20,12 +20,19 @@ class CpuPrinter(Printer):
     array_qualifier = "_Alignas(64) "
 
     def __init__(self, arch: Architecture) -> None:
-        self._vector_helpers = VectorHelpers(arch)
+        self._arch, self._vector_helpers = arch, VectorHelpers(arch)
         super().__init__(self._vector_helpers)
 
     def element_type(self, buffer: ir.Buffer) -> str:
         is_plain = not buffer.is_regrouped
         return CType(buffer.dtype).stored if is_plain else self._vector_helpers.unaligned_word()
+
+    def stage_body(self, body: ir.Stmt) -> Iterator[str]:
+        used = {inner.intrinsic for inner in ir.walk(body) if isinstance(inner, ir.SumTile)}
+        around = {own.around: 0 for own in self._arch.intrinsics if own.name in used and own.around}
+        yield from (line for before, _ in around for line in before.splitlines())
+        yield from self.statement(body)
+        yield from (after for _, after in around)
 
     def statement(self, statement: ir.Stmt) -> Iterator[str]:
         match statement:
@@ -35,6 +42,10 @@ class CpuPrinter(Printer):
                 yield f"TT_PREFETCH({tensor}, {self.index(offset)});"
             case ir.Store(value=value) if v.lanes_of(value) > 1:
                 yield self._vector_store(statement)
+            case ir.SumTile(intrinsic, tensor, dtype, panels, steps):
+                function = self.helpers.function(intrinsic, CType(dtype, self._arch.lanes(dtype)))
+                starts = ", ".join(f"&{self.value(panel)}" for panel in panels)
+                yield f"{function}({tensor}, {starts}, {steps});"
             case ir.Transpose(name, rows):
                 ctype = type_of(rows[0])
                 yield f"{self.helpers.type(ctype)} {name}[{ctype.lanes}] = {{"

@@ -1,6 +1,6 @@
 """Lowers a schedule tree to loop IR that the printer can emit as it stands."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from tuner.ir.bounds import Facts
@@ -22,6 +22,7 @@ from tuner.lower.build_loops import Conventions, build_loops
 from tuner.lower.share_offsets import share_offsets
 from tuner.lower.unroll_loops import unroll_loops
 from tuner.schedule.tree import Domain
+from tuner.targets.cpu.intrinsics import Intrinsic
 from tuner.targets.cpu.lower.hoist_divisions import hoist_divisions
 from tuner.targets.cpu.lower.hoist_picks import hoist_picks
 from tuner.targets.cpu.lower.move_pixels import move_pixels
@@ -35,6 +36,7 @@ from tuner.targets.cpu.lower.prefetch_weights import prefetch_weights
 from tuner.targets.cpu.lower.promote_registers import promote_registers
 from tuner.targets.cpu.lower.reuse_results import reuse_results
 from tuner.targets.cpu.lower.share_loads import share_loads
+from tuner.targets.cpu.lower.sum_tiles import sum_tiles
 from tuner.targets.cpu.lower.transpose_blocks import transpose_blocks
 from tuner.targets.cpu.lower.vectorize_loops import vectorize_loops
 
@@ -67,13 +69,15 @@ PASSES: tuple[Callable[[Stmt], Stmt], ...] = (
 )
 
 
-def lower(tree: Domain, fixed: frozenset[str]) -> Kernel:
+def lower(tree: Domain, fixed: frozenset[str], intrinsics: Sequence[Intrinsic] = ()) -> Kernel:
     """`fixed` names the inputs whose values are known when the module is created."""
     kernel = build_loops(tree, fixed, CONVENTIONS)
-    return replace(kernel, stages=tuple(map(_lower_stage, kernel.stages)))
+    return replace(kernel, stages=tuple(_lower_stage(own, intrinsics) for own in kernel.stages))
 
 
-def _lower_stage(stage: Stage) -> Stage:
+def _lower_stage(stage: Stage, intrinsics: Sequence[Intrinsic]) -> Stage:
+    if any(own.tile for own in intrinsics):
+        stage = replace(stage, body=sum_tiles(_simplify(stage.body), stage.reads, intrinsics))
     if stage.writes.scope == Scope.PREPARED:
         stage = replace(stage, body=_as_plain_loops(stage.body))
     else:

@@ -18,6 +18,8 @@ from tuner.schedule.tree import unscheduled
 from tuner.schedule.updates import update_in_place
 from tuner.search.algorithms import DIRECT, algorithms, inline_into_epilogue
 from tuner.targets.cpu.architectures import Architecture
+from tuner.targets.cpu.intrinsics import Intrinsic
+from tuner.targets.cpu.rules.matrix_rule import row_axis
 
 _ATTENTION_BLOCKS = ((32, 128), (48, 192))
 """Of queries and of keys. Larger ones gain 1%, and skip less of what is masked."""
@@ -38,12 +40,17 @@ def cpu_algorithms(program: Program, arch: Architecture, threads: int) -> dict[s
     main = max(found[DIRECT].program.statements, key=lambda statement: statement.iterations)
     if in_blocks and main.dtype.is_float:
         return found  # With one product in words, all of attention's scores would be stored.
-    for product in dict.fromkeys(Op(own.computes) for own in arch.intrinsics):
-        if product in DOTS and DOTS[product].first.wide == main.dtype:
-            name = _RUNS[DOTS[product].terms]
-            if packed := _by_dot_products(found[DIRECT], main, product, name):
-                found[name] = packed
+    for own in sorted(arch.intrinsics, key=lambda own: (own.words, _name(own))):
+        is_new = own.computes in DOTS and _name(own) not in found
+        if is_new and (packed := _by_intrinsic(found[DIRECT], main, own)):
+            found[_name(own)] = packed
     return found
+
+
+def _name(intrinsic: Intrinsic) -> str:
+    """Of its algorithm."""
+    parts = DOTS.get(Op(intrinsic.computes))
+    return _RUNS[parts.terms] if parts and not intrinsic.tile else intrinsic.name
 
 
 def _with_packed_codes(program: Program, arch: Architecture) -> Trace | None:
@@ -62,7 +69,7 @@ def _with_packed_codes(program: Program, arch: Architecture) -> Trace | None:
 
 
 def _product_of_codes(bits: int, arch: Architecture) -> Op:
-    fitting = (own for own in arch.intrinsics if own.computes in integer_products(bits))
+    fitting = filter(None, map(arch.intrinsic, integer_products(bits)))
     return Op(min(fitting, key=lambda own: own.slots).computes)
 
 
@@ -78,13 +85,15 @@ def _in_key_blocks(program: Program) -> dict[str, Trace]:
     return found
 
 
-def _by_dot_products(direct: Trace, main: Statement, product: Op, name: str) -> Trace | None:
+def _by_intrinsic(direct: Trace, main: Statement, own: Intrinsic) -> Trace | None:
     """Along the axis that fills its words best, of those that allow it."""
-    count = DOTS[product].terms
-    for axis in sorted(main.reduce_axes, key=lambda a: ceil_div(a.extent, count) / a.extent):
+    parts, name = DOTS[Op(own.computes)], f"{main.name}_{_name(own)}"
+    axes = main.reduce_axes if parts.first.wide == main.dtype else ()
+    for axis in sorted(axes, key=lambda a: ceil_div(a.extent, parts.terms) / a.extent):
         trace = Trace(direct.tree, direct.steps)
         with suppress(ScheduleError):
-            trace.apply(tensorize, main.name, axis.name, product.value, 1, f"{main.name}_{name}")
+            trace.apply(tensorize, main.name, axis.name, own.computes, own.words, name)
             inline_into_epilogue(trace, main)
-            return trace
+            dots = trace.program.statement(f"{name}_dots")
+            return trace if not own.tile or row_axis(trace.program, dots, own) else None
     return None

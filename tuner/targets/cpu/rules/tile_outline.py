@@ -85,7 +85,7 @@ class TileOutliner:
         cold_bytes = penalty * weights * (weights > planner.arch.l2_bytes)
         first, last = plan.reduce_order[0].extent, plan.reduce_order[-1].extent
         passes = ceil_div(first, plan.reduce_block or first)
-        per_tile = accumulators * self._finishing(plan, passes) + passes * _TILE_SLOTS
+        per_tile = accumulators * self.finishing(plan, passes) + passes * _TILE_SLOTS
         per_step = _LOOP_SLOTS * (1 / plan.unroll + 1 / max(last, plan.unroll))
         per_step += accumulators * (
             self._spills(plan) + _CODE_SLOTS * tile.written_out * plan.unroll
@@ -127,7 +127,7 @@ class TileOutliner:
     def _is_transposed(self, tile: Tile) -> bool:
         return tile.column != self._planner.spatial[-1]
 
-    def _finishing(self, plan: TilePlan, passes: int) -> float:
+    def finishing(self, plan: TilePlan, passes: int) -> float:
         """Slots to take one accumulator to the output."""
         tile, across = plan.tile, self._planner.spatial[-1]
         slots = 1 + self._epilogue_slots * (tile.lanes if tile.is_dot else 1) / 2

@@ -17,6 +17,7 @@ from tuner.base.dtypes import DType
 from tuner.ir.program import Axis
 from tuner.ir.sizes import ceil_div
 from tuner.schedule.access import Access
+from tuner.targets.cpu.intrinsics import MatrixTile
 
 
 class Packing(StrEnum):
@@ -45,6 +46,8 @@ class Tile:
     sizes: Mapping[str, int]
     """For every spatial axis."""
     extents: Mapping[str, int]
+    matrix: MatrixTile | None = None
+    """If an intrinsic sums it whole."""
 
     @property
     def is_dot(self) -> bool:

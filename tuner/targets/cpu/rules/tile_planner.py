@@ -120,6 +120,7 @@ class TilePlanner:
         extents = tuple(axis.extent for axis in self.spatial)
         pieces = count_pieces(extents, tuple(blocks[axis.name] for axis in self.spatial))
         can_balance = pieces > self.threads and self.shares_blocks
+        unrolls = not (tile.is_dot or tile.matrix)
         return TilePlan(
             tile,
             tuple(others),
@@ -130,7 +131,7 @@ class TilePlanner:
             tuple(self._stored(chooser, n, tile, packing) for n, (packing, _) in enumerate(copies)),
             order,
             self._reduce_block(chooser, tile, order, blocks),
-            1 if tile.is_dot else chooser.pick("unroll", _unroll_options(order, tile, versions)),
+            chooser.pick("unroll", _unroll_options(order, tile, versions)) if unrolls else 1,
             can_balance and chooser.pick("threads", ("static", "dynamic")) == "dynamic",
         )
 

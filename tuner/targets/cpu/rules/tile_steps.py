@@ -64,9 +64,11 @@ def _arrange_loops(
     tile_loops = [f"{axis.name}.{level}" for axis in tile_order]
     outer_loops = [*block_loops * level, *reduce_loops, *tile_loops]
     arrange_tile(trace, walker, plan, outer_loops, level + 1, is_store=True)
-    arrange_tile(
-        trace, registers, plan, [f"{a.name}.0" for a in plan.reduce_order], 0, is_store=False
-    )
+    terms = [f"{axis.name}.0" for axis in plan.reduce_order]
+    if matrix := plan.tile.matrix:
+        trace.apply(tile, registers, plan.reduce_order[-1].name, (matrix.words,))
+        terms.append(f"{plan.reduce_order[-1].name}.1")
+    arrange_tile(trace, registers, plan, terms, 0, is_store=False)
     _unroll_reduction(trace, registers, plan)
 
     if planner.shares_blocks:
@@ -118,6 +120,11 @@ def packed_layout(access: Access, packing: Packing, plan: TilePlan) -> Layout:
     if packing == Packing.PANEL and (axis := panel_axis(access, plan.tile)):
         inside = (access.own_dimension(axis.name) or 0, 1)
         panels = [(d, plan.tile.sizes[axis.name] if (d, 1) == inside else 1) for d, _ in kept]
+        if matrix := plan.tile.matrix:
+            [word] = reduced
+            is_by_word = matrix.is_by_word and axis == plan.tile.column
+            block = (word, inside) if is_by_word else (inside, word)
+            return (*panels, (word[0], matrix.words), *block)
         return (*panels, *reduced, inside)
     stride = phases(access, plan.tile)
     return (*parts, (parts[-1][0], stride)) if stride > 1 else tuple(parts)
@@ -157,7 +164,7 @@ def arrange_tile(
     order = (*outer, *single, *inner) if is_store else (*single, *outer, *inner)
     trace.apply(reorder, name, order)
     for axis, loop in zip((*plan.others, shape.column), inner, strict=True):
-        if shape.is_dot or axis == shape.row:
+        if shape.is_dot or (axis == shape.row and not (shape.matrix and is_store)):
             trace.apply(unroll, name, loop, shape.sizes[axis.name])
     if not shape.is_dot:
         trace.apply(vectorize, name, inner[-1], shape.lanes, shape.vectors)

@@ -31,7 +31,7 @@ async def check(path: Path) -> None:
 
 
 async def read_graph(path: Path, workload: ModelWorkload, target: str | None) -> TaskGraph:
-    answer = await _ask(path, workload.model_dump() | {"target": target})
+    answer = await _ask(path, workload.model_dump(exclude={"precision"}) | {"target": target})
     return await asyncio.to_thread(decode_graph, answer)
 
 

@@ -19,8 +19,7 @@ from tuner.schema.job import Job
 from tuner.schema.request import Budget, JobRequest
 from tuner.schema.trial import Decision, Outcome, TrialStatus
 from tuner.store import jobs, trials
-from tuner.store.log import format_log
-from tuner.tuning.submission import job_records
+from tuner.tuning import submission
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
 
@@ -115,8 +114,8 @@ def job_events(service: TheService, job_id: str) -> StreamingResponse:
 @router.get("/{job_id}/log", response_class=Response)
 def job_log(service: TheService, job_id: str) -> Response:
     """The tuning log. While the job runs, it holds the best trials so far."""
-    found = job_records(service.db, jobs.load(service.db, job_id))
-    return Response(format_log(found), media_type="application/jsonl")
+    text = submission.job_log(service.db, jobs.load(service.db, job_id))
+    return Response(text, media_type="application/jsonl")
 
 
 @router.post("/{job_id}/cancel")

@@ -72,21 +72,22 @@ class InferenceSession:
         input_shapes: InputShapes | None = None,
         samples: GivenSamples | None = None,
         carry: Carry | None = None,
+        tolerance: float | None = None,
         winograd: bool = True,
         name: str | None = None,
     ) -> None:
         if threads is None and (asked := getattr(sess_options, "intra_op_num_threads", 0)) > 0:
             threads = asked
         options = read_options(log, server, target, threads, strict, name)
-        given = Given(path_or_bytes, input_shapes, constants, winograd, samples, carry)
+        given = Given(path_or_bytes, input_shapes, constants, winograd, samples, carry, tolerance)
         self._provider = f"{options.target.kind.upper()}ExecutionProvider"
         self._warn_unless_among(providers or [self._provider])
         self._runner: Module | _Variants
         try:
             self._runner, declared = compile_given(given, options)
         except UnboundError:
-            if carry:
-                raise  # Modules that are compiled for each run's shapes could share no state.
+            if carry or tolerance is not None:
+                raise  # Modules for each run's shapes could share no state, and fit no samples.
             self._runner = _Variants(given, options)
             declared = self._runner.declared
         if not declared:

@@ -126,6 +126,8 @@ def compile_command(job: JobRow, task: JobTaskRow | None) -> str:
         for name, shape in workload.get("input_shapes", {}).items():
             words.append(f"--input-shape={name}={show_shape(shape)}")
         words += (f"--carry={output}={own}" for output, own in workload.get("carry", {}).items())
+        if plan := workload.get("precision"):
+            words += [f"--tolerance={plan['tolerance']}", "--sample=samples"]
         words += [] if workload.get("winograd", True) else ["--no-winograd"]
     else:
         is_named = not isinstance(workload.get("op"), str)

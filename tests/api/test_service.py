@@ -4,6 +4,7 @@ import hashlib
 import json
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
 
@@ -161,6 +162,19 @@ def test_a_model_is_uploaded_tuned_and_compiled_through_the_server(client):
     resumed = wait_for_end(client, job.id)
     assert (resumed["state"], resumed["trials_done"]) == ("done", 4)
     assert resumed["best_ms"] <= resumed["default_ms"]
+
+
+def test_a_tolerance_is_met_through_the_server_which_gets_no_samples(client):
+    server, [(name, shape)] = str(client.base_url), NETWORK_SHAPES.items()
+    arrays = np.random.default_rng(0).uniform(-1, 1, (6, *shape)).astype(np.float32)
+    given = {"input_shapes": NETWORK_SHAPES, "samples": [{name: x} for x in arrays]}
+    job = tuner.tune(network(), tolerance=0.05, trials=2, server=server, **given)
+    stored = client.get(f"/v1/jobs/{job.id}").json()["precision"]
+    assert stored == job.precision.model_dump(mode="json")
+    assert stored["layers"] and stored["error"] <= 0.05
+    assert stored["layers"][0]["layer"] in client.get(f"/jobs/{job.id}").text
+    module = tuner.compile(network(), tolerance=0.05, server=server, strict=True, **given)
+    assert tuple(own for _, own in module.precision.layers) == job.precision.precisions
 
 
 def test_bad_models_and_ids_are_refused(client):

@@ -9,9 +9,8 @@ from tuner.client.rest import Client
 from tuner.schema.job import Job
 from tuner.store import jobs
 from tuner.store.database import Database
-from tuner.store.log import format_log
 from tuner.system.settings import Settings
-from tuner.tuning.submission import job_records
+from tuner.tuning.submission import job_log
 
 _LISTED = 50
 _ACTIONS = ("log", "cancel")
@@ -30,7 +29,7 @@ class _LocalJobs:
         return list(map(jobs.describe, jobs.page(self._db, limit)[0]))
 
     def log(self, job_id: str) -> str:
-        return format_log(job_records(self._db, jobs.load(self._db, job_id)))
+        return job_log(self._db, jobs.load(self._db, job_id))
 
     def cancel(self, job_id: str) -> Job:
         return jobs.describe(jobs.cancel(self._db, job_id))

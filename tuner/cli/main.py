@@ -63,6 +63,10 @@ Samples = Annotated[
     list[Path] | None,
     Option(metavar="IN.npz", help="Real inputs, or a folder of them, to aim at. Repeatable."),
 ]
+Tolerance = Annotated[
+    float | None,
+    Option(help="Allow float outputs this relative error, such as 0.02. Needs --sample."),
+]
 Constants = Annotated[Path | None, Option(help="An .npz file of inputs to fix at compile time.")]
 Direct = Annotated[bool, Option("--no-winograd", help="Compute every convolution directly.")]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON document.")]
@@ -107,6 +111,7 @@ def tune(
     input_shape: Shapes = None,
     carry: Carry = None,
     sample: Samples = None,
+    tolerance: Tolerance = None,
     constants: Constants = None,
     direct: Direct = False,
     server: Server = None,
@@ -124,7 +129,13 @@ def tune(
     unwind_on_signals()
     shapes = parse_input_shapes(input_shape)
     given = Given(
-        parse_workload(workload), shapes, constants, not direct, sample, parse_carry(carry)
+        parse_workload(workload),
+        shapes,
+        constants,
+        not direct,
+        sample,
+        parse_carry(carry),
+        tolerance,
     )
     options = {"target": target, "trials": trials, "threads": threads, "seed": seed}
     options |= {"device": device, "priority": priority}
@@ -146,6 +157,7 @@ def compile_(
     input_shape: Shapes = None,
     carry: Carry = None,
     sample: Samples = None,
+    tolerance: Tolerance = None,
     name: Annotated[str | None, Option(metavar="PREFIX", help="Starts the C names.")] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -171,6 +183,7 @@ def compile_(
         input_shapes=parse_input_shapes(input_shape),
         samples=sample,
         carry=parse_carry(carry),
+        tolerance=tolerance,
         winograd=not direct,
         name=name,
     )

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from tuner.base.dtypes import DType
 from tuner.base.errors import InputError
+from tuner.cli.precision import print_precisions
 from tuner.cli.text import milliseconds, printable, table
 from tuner.measure import host_lock
 from tuner.runtime.module import Module, load, manifest_of, profile
@@ -26,7 +27,16 @@ def print_compiled(module: Module, folder: Path, as_json: bool) -> None:
     if manifest.unchecked:
         print(f"the module's results are not checked: {manifest.unchecked}", file=sys.stderr)
     if as_json:
-        fields = ("name", "target", "threads", "inputs", "outputs", "constants", "kernels")
+        fields = (
+            "name",
+            "target",
+            "threads",
+            "inputs",
+            "outputs",
+            "constants",
+            "kernels",
+            "precision",
+        )
         document = {field: value for field, value in asdict(manifest).items() if field in fields}
         document = {"folder": str(folder), **document, "unchecked": manifest.unchecked}
         print(json.dumps(document, indent=2))
@@ -34,6 +44,8 @@ def print_compiled(module: Module, folder: Path, as_json: bool) -> None:
     print(
         table([(kernel.status, kernel.name, f"({kernel.reason})") for kernel in manifest.kernels])
     )
+    if manifest.precision:
+        print_precisions(manifest.precision)
     print(f"wrote {folder} for {manifest.target}, threads={manifest.threads}")
 
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from contextlib import closing
 from pathlib import Path
 
+from tuner.cli.precision import print_plan
 from tuner.cli.progress import ProgressDisplay
 from tuner.cli.text import gain, milliseconds, table
 from tuner.compiling.given import Given
@@ -45,6 +46,8 @@ def run_tune(
 
 
 def _print_results(job: Job, log: Path | None) -> None:
+    if job.precision:
+        print_plan(job.precision)
     rows: list[tuple[object, ...]] = [
         ("task", "count", "trials", "default", "best", "spread", "speed-up (95%)", "GFLOP/s")
     ]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tuner.base.errors import InputError, TunerError
 from tuner.compiling import lookup
-from tuner.compiling.compiled_folder import write_folder
+from tuner.compiling.compiled_folder import check_folder, write_folder
 from tuner.compiling.given import Options
 from tuner.compiling.kernel_builds import BuiltKernel, Order, build_kernels
 from tuner.compiling.lookup import Choice
@@ -57,7 +57,7 @@ def build_folder(folder: Path, source: Compilable, options: Options) -> bool:
         build = plan_build(source, options, warn)
         chosen = first_that_work(build, options.strict, trusts_defaults, warn)
         settings = build.target, build.threads, options.name or source.name
-        return write_folder(folder, source, chosen, *settings)
+        return check_folder(folder, write_folder(folder, source, chosen, *settings), source)
 
     warned: set[str] = set()
     with host_lock.working(), _with_steady_weights(source):
@@ -68,6 +68,14 @@ def build_folder(folder: Path, source: Compilable, options: Options) -> bool:
                     return bool(warned)
         write(trusts_defaults=False)
     return bool(warned)
+
+
+def build_unchecked(folder: Path, source: Compilable, options: Options) -> None:
+    """With default schedules, for a module that only serves a measurement."""
+    with host_lock.working(), _with_steady_weights(source):
+        build = plan_build(source, options, warnings.warn)
+        chosen = first_that_work(build, strict=False, trusts_defaults=True, warn=warnings.warn)
+        write_folder(folder, source, chosen, build.target, build.threads, source.name)
 
 
 @contextmanager

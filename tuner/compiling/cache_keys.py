@@ -49,6 +49,7 @@ def module_key(content: Any, options: Options) -> str | None:
     ]
     settings += [options.threads, host.usable_cores(), options.strict, options.name]
     settings += [(entry.origin, entry.record.model_dump_json()) for entry in options.entries]
+    settings += [plan.model_dump_json() for plan in options.plans]
     digest = hashlib.sha256(repr(settings).encode())
     try:
         for part in _parts(_with_paths(content)):

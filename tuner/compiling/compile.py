@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tuner.compiling.cache_keys import module_key
@@ -49,6 +50,7 @@ def compile(
     input_shapes: InputShapes | None = None,
     samples: GivenSamples | None = None,
     carry: Carry | None = None,
+    tolerance: float | None = None,
     winograd: bool = True,
     name: str | None = None,
 ) -> Module:
@@ -58,27 +60,33 @@ def compile(
     model's symbolic sizes, and the others stay free. `samples` are real inputs, whose sizes the
     default schedules aim at. Without `winograd`, every convolution is computed directly. With
     `strict`, a kernel that has no record of its own is an error. `carry` names the outputs that
-    `Module.stream` feeds back to inputs, as in `{"present.*": "past.*"}`.
+    `Module.stream` feeds back to inputs, as in `{"present.*": "past.*"}`. `tolerance` allows
+    each float output that relative error on inputs like the samples, for more speed.
     """
     options = read_options(log, server, target, threads, strict, name)
     return compile_given(
-        Given(workload, input_shapes, constants, winograd, samples, carry), options
+        Given(workload, input_shapes, constants, winograd, samples, carry, tolerance), options
     ).module
 
 
 def compile_given(given: Given, options: Options) -> Ready:
     is_large = _bytes_of(given.workload) >= _LARGE_BYTES
-    return cached_or_built(vars(given), partial(_read, given), options, is_large, given.workload)
+    return cached_or_built(
+        vars(given), partial(_build, given, options), options, is_large, given.workload
+    )
 
 
 def cached_or_built(
     content: Mapping[str, object],
-    read: Callable[[], Compilable],
+    build: Callable[[Path], tuple[Compilable, bool]],
     options: Options,
     is_large: bool,
     model: object = None,
 ) -> Ready:
-    """`content` decides what `read` returns, but for the external data of the file `model`."""
+    """`build` fills a folder, and returns its source and whether it warned of anything.
+
+    `content` decides that source, but for the external data of the file `model`.
+    """
     cache = ModuleCache()
     key = module_key(content, options) if cache.is_on else None
     if key and (ready := cache.get(key, model, options.threads)):
@@ -89,9 +97,7 @@ def cached_or_built(
         _getting_ready(options.target) if is_large else nullcontext(),
         scratch_folder("module") as folder,
     ):
-        from tuner.compiling.building import build_folder
-
-        had_warnings = build_folder(folder, source := read(), options)
+        source, had_warnings = build(folder)
         ready = Ready(Module(folder, options.threads, is_checked=True), source.declared)
         # A file may have changed meanwhile, and a module from the cache would warn of nothing.
         if key and not had_warnings and key == module_key(content, options):
@@ -119,7 +125,12 @@ def _bytes_of(workload: Workload) -> int:
     return len(workload) if isinstance(workload, bytes) else 0
 
 
-def _read(given: Given) -> Compilable:
+def _build(given: Given, options: Options, folder: Path) -> tuple[Compilable, bool]:
+    if given.tolerance is not None:
+        from tuner.compiling.tolerance import build_within_tolerance
+
+        return build_within_tolerance(folder, given, options)
+    from tuner.compiling.building import build_folder
     from tuner.compiling.workloads import read_compilable
 
-    return read_compilable(given)
+    return (source := read_compilable(given)), build_folder(folder, source, options)

@@ -37,7 +37,7 @@ from tuner.system.mapped_arrays import release
 from tuner.system.scratch import write_scratch, writing
 from tuner.system.thread_pool import map_ahead
 from tuner.targets.backend import backend_for
-from tuner.targets.target import Target
+from tuner.targets.target import Target, parse_target
 from tuner.tasks.task_graph import Role, Slot
 
 
@@ -48,8 +48,8 @@ def write_folder(
     target: Target,
     threads: int,
     prefix: str,
-) -> Verdict:
-    """`chosen` is by the tasks' keys. Raises `WrongModuleError` for wrong results."""
+) -> Manifest:
+    """`chosen` is by the tasks' keys."""
     graph, arch, backend = source.graph, target.arch, backend_for(target.arch)
     kernels = {key: chosen[key][1] for key in graph.distinct}
     sources = {key: kernel.source for key, kernel in kernels.items()}
@@ -87,7 +87,12 @@ def write_folder(
         write_scratch(folder / name, text)
     write_scratch(folder / RECORDS_FILE, format_log(records.values()))
     write_scratch(folder / MANIFEST_FILE, manifest.to_json() + "\n")
-    if arch.missing_features():
+    return manifest
+
+
+def check_folder(folder: Path, manifest: Manifest, source: Compilable) -> Verdict:
+    """Notes the verdict in the manifest. Raises `WrongModuleError` for wrong results."""
+    if parse_target(manifest.target).arch.missing_features():
         return Verdict(manifest.unchecked)
     verdict = check_module(folder, manifest, source.original)
     manifest = replace(manifest, unchecked=verdict.unchecked)

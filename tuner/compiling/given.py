@@ -17,6 +17,7 @@ from tuner.targets.target import Target, host_target, parse_target
 if TYPE_CHECKING:
     from onnx import ModelProto
 
+    from tuner.schema.precision import PrecisionPlan
     from tuner.store.log import Entry
 
 Workload = Union[Mapping[str, Any], PathLike, bytes, "ModelProto"]
@@ -38,6 +39,7 @@ class Given:
     winograd: bool = True
     samples: GivenSamples | None = None
     carry: Carry | None = None
+    tolerance: float | None = None
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,8 @@ class Options:
     threads: int | None
     strict: bool
     name: str | None
+    plans: Sequence[PrecisionPlan] = ()
+    """They apply only together with a tolerance."""
 
 
 def read_options(
@@ -61,25 +65,26 @@ def read_options(
 ) -> Options:
     if name is not None:
         check_prefix(name)
-    entries = _gather_entries(log, server)
+    entries, plans = _gather(log, server)
     found = resolve_target(target, entries, warnings.warn)
     threads = None if threads is None else thread_count(threads)
-    return Options(entries, found, threads, bool(strict), name)
+    return Options(entries, found, threads, bool(strict), name, plans)
 
 
-def _gather_entries(log: Logs | None, server: str | None) -> list[Entry]:
+def _gather(log: Logs | None, server: str | None) -> tuple[list[Entry], list[PrecisionPlan]]:
     paths = log if isinstance(log, Iterable) and not isinstance(log, str) else [log] if log else []
     entries: list[Entry] = []
+    plans: list[PrecisionPlan] = []
     for path in paths:
         from tuner.store.log import read_log
 
-        entries += read_log(as_path(path, "log"), warnings.warn)
+        entries += read_log(as_path(path, "log"), warnings.warn, plans)
     if server:
         from tuner.client.rest import Client
 
         with closing(Client(server)) as client:
             entries += client.entries()
-    return entries
+    return entries, plans
 
 
 def resolve_target(

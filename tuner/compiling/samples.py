@@ -1,6 +1,8 @@
 """Reads the samples that a user gives: real inputs, as arrays, .npz files or folders of those."""
 
+import hashlib
 import os
+import pickle
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +11,7 @@ from typing import Any
 from tuner.base.abi import TensorSpec
 from tuner.base.errors import InputError
 from tuner.compiling.given import GivenSamples, Sample
+from tuner.ir.sizes import ceil_div
 from tuner.measure.folder_run import Arrays
 from tuner.nn.free_inputs import elements, sizes_in
 from tuner.runtime import arrays
@@ -21,15 +24,22 @@ class Samples:
     shapes: Sequence[dict[str, list[int]]] = ()
     smallest: Arrays | None = None
     """The only one whose values are kept, for a check. It is empty only if all are."""
+    different: Sequence[Arrays] = ()
+    """If they were asked for: the values of those that differ, spread evenly over all."""
 
 
 def read_samples(
-    given: GivenSamples | None, inputs: Sequence[TensorSpec], optional: Collection[str] = ()
+    given: GivenSamples | None,
+    inputs: Sequence[TensorSpec],
+    optional: Collection[str] = (),
+    most_kept: int = 0,
 ) -> Samples:
     """A sample may hold the inputs in `optional`, such as fixed ones, and must hold the others."""
     specs, shapes = {spec.name: spec for spec in inputs}, []
     smallest: Arrays | None = None
-    for place, sample in _each(given):
+    listed, kept = list(_each(given)) if most_kept else _each(given), dict[bytes, Arrays]()
+    stride = ceil_div(len(listed), most_kept) if isinstance(listed, list) else 0
+    for number, (place, sample) in enumerate(listed):
         try:
             feeds = _feeds(sample, specs, optional)
             shapes.append(_shapes(feeds))
@@ -39,7 +49,9 @@ def read_samples(
             where = "" if place in problem else f"{place}: "
             raise InputError(f"--sample: {where}{problem}") from None
         smallest = feeds if smallest is None else min(smallest, feeds, key=_rank)
-    return Samples(shapes, smallest)
+        if stride and number % stride == 0:
+            kept[hashlib.sha256(pickle.dumps(feeds)).digest()] = feeds
+    return Samples(shapes, smallest, list(kept.values()))
 
 
 def _each(given: GivenSamples | None) -> Iterator[tuple[str, Sample]]:

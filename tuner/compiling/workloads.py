@@ -9,6 +9,7 @@ import json
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +25,7 @@ from tuner.graph.extract_tasks import extract_tasks
 from tuner.ir.functions import Array
 from tuner.measure.folder_run import Arrays
 from tuner.nn.builder import Graph
+from tuner.precision.samples import MOST_SAMPLES, check_enough
 from tuner.runtime import arrays
 from tuner.runtime.npz import read_npz
 from tuner.schema.request import MAX_WORKLOAD_BYTES, is_model
@@ -68,6 +70,29 @@ def from_graph(
     return Compilable(*extract_tasks(graph, winograd), MODEL_NAME, original)
 
 
+def of_model(model: Model, sample: Arrays | None = None) -> Compilable:
+    found = from_graph(model.imported(), model.winograd, sample, model.carry)
+    return replace(found, declared=model.declared, external=model.external)
+
+
+def model_to_round(given: Given) -> tuple[Model, Samples]:
+    """For a workload with a tolerance."""
+    tolerance = given.tolerance
+    if isinstance(tolerance, bool) or not isinstance(tolerance, Real) or not 0 < tolerance < 1:
+        raise InputError(
+            "--tolerance is a relative error above 0 and below 1, such as 0.02, "
+            f"not {tolerance!r:.40}"
+        )
+    if not _is_onnx(given.workload):
+        raise InputError(
+            "--tolerance is for ONNX models; an operator's `dtype` gives its precision"
+        )
+    model, samples = _read(given, MOST_SAMPLES)
+    assert not isinstance(model, Operators)
+    check_enough(samples.different)
+    return model, samples
+
+
 def read_tunable(given: Given) -> Operators | Model:
     source, _ = _read(given)
     if isinstance(source, Operators) and given.constants is not None:
@@ -80,8 +105,7 @@ def read_tunable(given: Given) -> Operators | Model:
 def read_compilable(given: Given) -> Compilable:
     (source, samples), constants = _read(given), given.constants
     if not isinstance(source, Operators):
-        found = from_graph(source.imported(), source.winograd, samples.smallest, source.carry)
-        return replace(found, declared=source.declared, external=source.external)
+        return of_model(source, samples.smallest)
     if source.is_autotvm:
         raise InputError("an AutoTVM log can only be tuned; compile a model or one operator")
     from tuner.frontends.catalogue.workload import operator_tasks
@@ -106,7 +130,7 @@ def from_autotvm(text: str) -> Operators:
     return Operators(converted.operators, True, converted.skipped)
 
 
-def _read(given: Given) -> tuple[Operators | Model, Samples]:
+def _read(given: Given, most_kept: int = 0) -> tuple[Operators | Model, Samples]:
     """A model's `constants` become part of it, and so do the samples' shapes."""
     if _is_onnx(given.workload):
         from tuner.frontends.onnx.model import open_model
@@ -114,7 +138,7 @@ def _read(given: Given) -> tuple[Operators | Model, Samples]:
         model = open_model(given.workload, given.input_shapes, given.constants, given.carry)
         samples = Samples()
         if given.samples is not None:
-            samples = read_samples(given.samples, model.inputs, model.fixed_inputs)
+            samples = read_samples(given.samples, model.inputs, model.fixed_inputs, most_kept)
         return replace(model, winograd=bool(given.winograd), sample_shapes=samples.shapes), samples
     if given.input_shapes:
         raise InputError("--input-shape is for ONNX models; an operator's fields give its sizes")

@@ -55,7 +55,7 @@ def _codes_of_rows(graph: Graph, packed: Tensor, length: int, bits: int) -> Tens
     return graph.define((packed.shape[0], length), element)
 
 
-def _rounded_in_blocks(graph: Graph, x: Tensor, depth: int, block: int) -> Tensor:
+def rounded_in_blocks(graph: Graph, x: Tensor, depth: int, block: int) -> Tensor:
     """To int8 and back. NaN and infinity live on in their block's step."""
 
     def element(at: Point) -> Term:
@@ -120,5 +120,5 @@ def matmul_low_bit(
         zeros = _codes_of_rows(graph, zero_points, blocks, bits)
     weight = graph.define((columns, depth), weight_at)
     if accuracy_level == _INT8_ACCURACY:
-        x = _rounded_in_blocks(graph, x, depth, block_size)
+        x = rounded_in_blocks(graph, x, depth, block_size)
     return plus_bias(graph, graph.reduce(Op.ADD, (*x.shape[:-1], columns), [depth], term), bias)

@@ -34,6 +34,15 @@ class CallInfo:
 
 
 @dataclass(frozen=True)
+class PrecisionInfo:
+    tolerance: float
+    error: float
+    """The greatest relative L2 error of a float output on the samples."""
+    layers: tuple[tuple[str, str], ...]
+    """Each one's operator and weight's shape, and its precision."""
+
+
+@dataclass(frozen=True)
 class Manifest:
     version: str
     name: str
@@ -59,6 +68,9 @@ class Manifest:
     """Only for a module with free sizes or control flow: inputs with shapes that it accepts."""
     carry: dict[str, str] = field(default_factory=dict)
     """For each output that a stream keeps, the input that it feeds."""
+
+    precision: PrecisionInfo | None = None
+    """Only for a module that was compiled with a tolerance."""
 
     @property
     def usual_inputs(self) -> tuple[TensorInfo, ...]:
@@ -130,6 +142,7 @@ def parse_manifest(content: bytes, folder: Path) -> Manifest:
             data.get("unchecked", "the version that compiled it checked only single kernels"),
             tuple(map(TensorInfo.from_json, data["examples"])) if is_sized else None,
             _carry(data) if is_sized else {},
+            _precision(data["precision"]) if data.get("precision") else None,
         )
     except InputError:
         raise
@@ -158,6 +171,11 @@ def _carry(data: Any) -> dict[str, str]:
         {str(t["name"]): str(t["name"]) for t in data[side]} for side in ("inputs", "outputs")
     )
     return {outputs[name]: inputs[own] for name, own in dict(data.get("carry", {})).items()}
+
+
+def _precision(data: Any) -> PrecisionInfo:
+    layers = tuple((str(layer), str(precision)) for layer, precision in data["layers"])
+    return PrecisionInfo(float(data["tolerance"]), float(data["error"]), layers)
 
 
 def _call(data: Any, kernels: int) -> CallInfo:

@@ -13,7 +13,7 @@ from tuner.base.errors import InputError
 from tuner.runtime import arrays
 from tuner.runtime.callers import FreeCaller, StaticCaller
 from tuner.runtime.folder import HeldFolder
-from tuner.runtime.manifest import KernelInfo, Manifest
+from tuner.runtime.manifest import KernelInfo, Manifest, PrecisionInfo
 from tuner.runtime.ports import Ports
 from tuner.runtime.stream import Stream
 from tuner.system import host
@@ -57,6 +57,11 @@ class Module:
     def unchecked(self) -> str | None:
         """Why `compile` could not check the module's results; None if it did."""
         return self._manifest.unchecked
+
+    @property
+    def precision(self) -> PrecisionInfo | None:
+        """With a tolerance: the `error` that was measured, and the `layers` with their choices."""
+        return self._manifest.precision
 
     @property
     def kernels(self) -> tuple[KernelInfo, ...]:

@@ -6,6 +6,8 @@ from enum import StrEnum
 
 from pydantic import BaseModel, ConfigDict
 
+from tuner.schema.precision import PrecisionPlan
+
 Interval = tuple[float, float]
 
 
@@ -62,6 +64,8 @@ class Job(BaseModel):
     speed_up_interval: Interval | None = None
     created_at: datetime
     tasks: list[JobTask]
+    precision: PrecisionPlan | None = None
+    """For a model that is tuned with a tolerance."""
 
 
 def share_spent(job: Job) -> float:

@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from tuner.base.abi import MAX_THREADS
 from tuner.schema.fields import DeviceKey, Printable, SampleShapes, SizeOrName, WholeNumber
+from tuner.schema.precision import PrecisionPlan
 
 DEFAULT_TIME_S = 60.0
 MAX_WORKLOAD_BYTES = 1 << 20
@@ -46,6 +47,8 @@ class ModelWorkload(ModelShapes):
     model: str
     winograd: bool = True
     carry: dict[str, str] = {}
+    precision: Annotated[PrecisionPlan | None, Field(strict=False)] = None
+    """What the client chose for the model's layers, to be shown and put in the job's log."""
 
 
 def is_model(workload: Mapping[str, Any]) -> bool:

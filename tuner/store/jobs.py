@@ -14,6 +14,7 @@ from sqlalchemy.orm import Session, defer, raiseload
 
 from tuner.base.errors import ConflictError, NotFoundError, TooManyError
 from tuner.schema.job import Interval, Job, JobState, JobTask
+from tuner.schema.request import is_model
 from tuner.store.database import Database
 from tuner.store.tables import JobRow, JobTaskRow, TrialRow, TurnRow
 from tuner.tasks.task_graph import TaskGraph, decode_graph
@@ -181,6 +182,7 @@ def describe(job: JobRow) -> Job:
         speed_up_interval=interval,
         created_at=_with_zone(job.created_at),
         tasks=tasks,
+        precision=job.workload.get("precision") if is_model(job.workload) else None,
     )
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from tuner.base.errors import InputError
 from tuner.frontends.autotvm import is_autotvm_log
 from tuner.schema.fields import validate
+from tuner.schema.precision import PrecisionPlan
 from tuner.store.record import LOG_FORMAT, Record
 from tuner.system.files import check_writable, decode_text, parse_json, read_bytes, replacing
 from tuner.system.locks import locked
@@ -25,12 +26,17 @@ class Entry:
     """Where it was read, for messages."""
 
 
-def read_log(path: Path, warn: Warn) -> list[Entry]:
-    return parse_log(_read_text(path), str(path), warn)
+def read_log(path: Path, warn: Warn, plans: list[PrecisionPlan] | None = None) -> list[Entry]:
+    return parse_log(_read_text(path), str(path), warn, plans)
 
 
-def parse_log(text: str, name: str, warn: Warn) -> list[Entry]:
-    """Skips a bad line with a warning, but refuses text in which no line is like a record."""
+def parse_log(
+    text: str, name: str, warn: Warn, plans: list[PrecisionPlan] | None = None
+) -> list[Entry]:
+    """Skips a bad line with a warning, but refuses text in which no line is like a record.
+
+    Its choices of precision are added to `plans`.
+    """
     if is_autotvm_log(text):
         raise InputError(
             f"{name} is an AutoTVM log, whose schedules only TVM can apply. Tune its workloads "
@@ -41,7 +47,10 @@ def parse_log(text: str, name: str, warn: Warn) -> list[Entry]:
         if not line:
             continue
         try:
-            entries.append(Entry(_parse_record(line), f"{name}, line {number}"))
+            if isinstance(found := _parse_line(line), Record):
+                entries.append(Entry(found, f"{name}, line {number}"))
+            elif plans is not None:
+                plans.append(found)
         except InputError as error:
             problems.append((f"line {number}", error, line))
     if problems and not entries and not any(_looks_like_record(line) for *_, line in problems):
@@ -55,6 +64,11 @@ def format_log(records: Iterable[Record]) -> str:
     return "".join(json.dumps(r.model_dump(), separators=(",", ":")) + "\n" for r in records)
 
 
+def format_plan(plan: PrecisionPlan) -> str:
+    line = {"format": LOG_FORMAT, "precision": plan.model_dump(mode="json")}
+    return json.dumps(line, separators=(",", ":")) + "\n"
+
+
 def check_mergeable(path: Path) -> None:
     """Fails before any tuning where `path` cannot be written or holds something else."""
     check_writable(path)
@@ -62,27 +76,32 @@ def check_mergeable(path: Path) -> None:
         read_log(path, lambda _: None)
 
 
-def merge_into_log(path: Path, records: Sequence[Record]) -> None:
+def merge_into_log(
+    path: Path, records: Sequence[Record], plan: PrecisionPlan | None = None
+) -> None:
     """Adds records and drops those that they replace. Every other line's text stays as it is."""
     check_writable(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     with locked(path.resolve().parent):
         new, kept, superfluous = {record.key: record for record in records}, [], set()
         for line in _lines(_read_text(path) if path.is_file() else ""):
-            old = _record_in(line)
-            if old and (ours := new.get(old.key)) and ours.has_met(old):
+            old = _held_by(line)
+            if isinstance(old, PrecisionPlan) and plan and old.key == plan.key:
+                continue
+            if isinstance(old, Record) and (ours := new.get(old.key)) and ours.has_met(old):
                 if ours.replaces(old):
                     continue
                 superfluous.add(old.key)
             kept.append(line if line.endswith("\n") else f"{line}\n")
         added = format_log(record for key, record in new.items() if key not in superfluous)
+        added += format_plan(plan) if plan else ""
         with replacing(path) as file:
             file.write("".join((*kept, added)).encode())
 
 
-def _record_in(line: str) -> Record | None:
+def _held_by(line: str) -> Record | PrecisionPlan | None:
     try:
-        return _parse_record(line)
+        return _parse_line(line)
     except InputError:
         return None
 
@@ -100,12 +119,14 @@ def _looks_like_record(line: str) -> bool:
     return line.startswith("{") and '"format"' in line
 
 
-def _parse_record(line: str) -> Record:
+def _parse_line(line: str) -> Record | PrecisionPlan:
     data = parse_json(line)
     if not isinstance(data, dict) or type(data.get("format")) is not int:
         raise InputError("it is not a record")
     if data["format"] > LOG_FORMAT:
         raise InputError(f"log format {data['format']} needs a newer Tensor Tuner")
+    if "precision" in data and "task" not in data:
+        return validate(PrecisionPlan, data["precision"])
     record = validate(Record, data)
     record.decoded_task  # noqa: B018 (decoding checks it)
     try:

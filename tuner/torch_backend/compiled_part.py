@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ import torch
 from torch.fx import Node
 
 from tuner.base.errors import InputError
+from tuner.compiling.building import build_folder
 from tuner.compiling.compile import cached_or_built
 from tuner.compiling.given import Options
 from tuner.compiling.workloads import Compilable, from_graph
@@ -92,16 +94,17 @@ class CompiledPart:
         return changed
 
     def _compile(self, given: Sequence[Any], changes: Counter[int]) -> _Variant:
-        def read() -> Compilable:
+        def build(folder: Path) -> tuple[Compilable, bool]:
             constants = {at: array_of(given[at]) for at in digests}
-            return from_graph(self._imported(constants).graph, self._settings.winograd)
+            source = from_graph(self._imported(constants).graph, self._settings.winograd)
+            return source, build_folder(folder, source, self._settings.options)
 
         packed = [at for at in self._parameters if changes[at] <= _MOST_CHANGES]
         digests = {at: digest_of(given[at]) for at in packed}
         content = {"part": {"code": self._description, "parameters": digests}}
         try:
             is_large = len(self._part.nodes) >= _MANY_NODES
-            module = cached_or_built(content, read, self._settings.options, is_large).module
+            module = cached_or_built(content, build, self._settings.options, is_large).module
         except InputError as error:
             if self._settings.options.strict:
                 raise

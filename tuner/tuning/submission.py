@@ -12,6 +12,7 @@ from tuner.search.verdict import SMALLEST_GAIN, Samples
 from tuner.store import jobs, records, trials
 from tuner.store.database import Database
 from tuner.store.jobs import Phase
+from tuner.store.log import format_log, format_plan
 from tuner.store.record import LOG_FORMAT, TICK_S, Record
 from tuner.store.tables import JobRow, JobTaskRow
 from tuner.system import host
@@ -133,6 +134,11 @@ def make_record(
             "task": task.canonical,
         }
     )
+
+
+def job_log(db: Database, job: JobRow) -> str:
+    plan = jobs.describe(job).precision
+    return format_log(job_records(db, job)) + (format_plan(plan) if plan else "")
 
 
 def job_records(db: Database, job: JobRow) -> list[Record]:

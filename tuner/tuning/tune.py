@@ -4,6 +4,7 @@ import re
 import warnings
 from collections.abc import Callable, Mapping
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,7 +15,7 @@ from tuner.schema.fields import validate
 from tuner.schema.job import Job, JobState
 from tuner.schema.request import JobRequest, ModelWorkload
 from tuner.schema.words import SIZE_NAME
-from tuner.store.log import Warn, check_mergeable
+from tuner.store.log import Warn, check_mergeable, merge_into_log
 from tuner.system.files import PathLike, as_path
 from tuner.system.settings import Settings
 from tuner.targets.registry import DEFAULT_KIND
@@ -40,17 +41,19 @@ def tune(
     samples: GivenSamples | None = None,
     constants: Constants | None = None,
     carry: Carry | None = None,
+    tolerance: float | None = None,
     winograd: bool = True,
 ) -> Job:
     """Tunes until `trials` or `time_s` is reached (60 s with neither), and returns the job.
 
     The best schedules are merged into `log`. `input_shapes`, `carry`, `winograd` and a model's
     `constants` should be what `compile` will get. Free sizes are timed at those of `samples`,
-    which are real inputs. Raises `TunerError` if the job fails.
+    which are real inputs. With `tolerance`, it first chooses each layer's precision, and `log`
+    gets that choice too. Raises `TunerError` if the job fails.
     """
     options = {"target": target, "trials": trials, "time_s": time_s, "threads": threads}
     job = run_job(
-        Given(workload, input_shapes, constants, winograd, samples, carry),
+        Given(workload, input_shapes, constants, winograd, samples, carry, tolerance),
         {"seed": seed, "device": device, "priority": priority, **options},
         None if log is None else as_path(log, "log"),
         server,
@@ -79,12 +82,35 @@ def run_job(
         raise InputError("--detach cannot write -o; fetch the log later with `tuner jobs log ID`")
     if log:
         check_mergeable(log)
+    run = partial(_run, server=server, warn=warn)
+    if given.tolerance is None:
+        return run(partial(read_tunable, given), request, log, on_progress, detach)
+    from tuner.tuning.precisions import choose_precisions
+
+    def on_service(model: "Model", survey: JobRequest) -> Job:
+        check_succeeded(job := run(lambda: model, survey, None, on_progress, False))
+        return job
+
+    model, plan, request = choose_precisions(given, request, log, on_service if server else None)
+    if log:
+        merge_into_log(log, [], plan)
+    request = request.model_copy(update={"workload": {"precision": plan.model_dump(mode="json")}})
+    return run(lambda: model, request, log, on_progress, detach)
+
+
+def _run(
+    read: Callable[[], "Operators | Model"],
+    request: JobRequest,
+    log: Path | None,
+    on_progress: Callable[[Job], None],
+    detach: bool,
+    server: str | None,
+    warn: Warn,
+) -> Job:
     if not server:
         from tuner.tuning.local import tune_locally
 
-        return tune_locally(
-            *_for_this_machine(read_tunable(given), request, warn), log, on_progress
-        )
+        return tune_locally(*_for_this_machine(read(), request, warn), log, on_progress)
     from tuner.client.rest import Client
 
     with closing(Client(server)) as client:
@@ -92,7 +118,7 @@ def run_job(
         def upload(model: "Model") -> str:
             return client.upload(model.as_timed(request.target))
 
-        job = client.submit(_completed(request, read_tunable(given), upload, warn))
+        job = client.submit(_completed(request, read(), upload, warn))
         return job if detach else client.wait(job, log, on_progress, warn)
 
 
@@ -118,7 +144,7 @@ def _completed(
     }
     workload = ModelWorkload(model=identify(source), input_shapes=shapes, winograd=source.winograd)
     # The tasks have the samples' sizes already.
-    fields = workload.model_dump(exclude={"sample_shapes", "carry"})
+    fields = workload.model_dump(exclude={"sample_shapes", "carry", "precision"}) | request.workload
     if source.carry:
         fields["carry"] = dict(source.carry)
     return request.model_copy(update={"workload": fields, "name": source.name})

@@ -1,7 +1,7 @@
 """An ONNX model with its sizes bound and its chosen inputs fixed. Importing this loads `onnx`."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -51,6 +51,8 @@ class Model:
     carry: Mapping[str, str] = field(default_factory=dict)
     external: ExternalData | None = None
     mapped: Mapped = field(default_factory=dict)
+    rewrite: Callable[[Graph], None] = lambda _: None
+    """Changes the graph as soon as it is imported, as lowering its precision does."""
 
     @property
     def proto(self) -> ModelProto:
@@ -92,7 +94,8 @@ class Model:
         for sample in self.sample_shapes:
             sizes_in(self.inputs, sample)
         typical = largest(self.sample_shapes)
-        return import_model(self.outline, self.input_shapes, typical, self.mapped)
+        self.rewrite(graph := import_model(self.outline, self.input_shapes, typical, self.mapped))
+        return graph
 
     def _with_state(self) -> Graph:
         carry_state(graph := self.imported(), self.carry)

@@ -1,0 +1,45 @@
+"""The search, on made-up layers whose times and errors are known."""
+
+import itertools
+import math
+
+import pytest
+
+from tuner.precision.knapsack import Judges, Search
+from tuner.schema.precision import Precision
+
+FULL, HALF, BYTES = Precision.FLOAT32, Precision.BFLOAT16, Precision.INT8
+SIZES = [8, 1, 4, 1, 6, 2]
+SENSITIVITIES = [1, 9, 1, 1, 5, 30]
+COSTS = [{FULL: size, HALF: size / 2, BYTES: size / 4} for size in SIZES]
+
+
+def error(mix):
+    rounding = {FULL: 0, HALF: 0.001, BYTES: 0.01}
+    return math.hypot(*(rounding[p] * own for p, own in zip(mix, SENSITIVITIES, strict=True)))
+
+
+def search(tolerance, aside=error, costs=COSTS, most_runs=100):
+    return Search(costs, ["layer"] * len(costs), Judges(error, error, aside), tolerance, most_runs)
+
+
+@pytest.mark.parametrize("tolerance", [0.005, 0.02, 0.05, 0.1, 0.5])
+def test_it_comes_close_to_the_best_of_all_mixes(tolerance):
+    own = search(tolerance)
+    found, every = next(own.mixes()), itertools.product(COSTS[0], repeat=len(COSTS))
+    assert error(found) <= tolerance
+    assert own.ms(found) <= 1.15 * min(own.ms(m) for m in every if error(m) <= 0.85 * tolerance)
+
+
+def test_samples_that_are_kept_aside_can_veto():
+    found = next(search(0.1, aside=lambda mix: 3 * error(mix)).mixes())
+    assert 0 < 3 * error(found) <= 0.1
+
+
+def test_the_last_resort_is_float32():
+    assert list(search(0.1, aside=lambda _: math.inf).mixes()) == [(FULL,) * len(COSTS)]
+
+
+def test_what_is_no_faster_is_not_rounded():
+    costs = [COSTS[0] | {HALF: 8, BYTES: 9}, *COSTS[1:]]
+    assert next(search(0.9, costs=costs).mixes()) == (FULL, *[BYTES] * 5)

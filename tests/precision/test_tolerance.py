@@ -1,0 +1,135 @@
+"""`tolerance` from end to end. Most tests pretend that lower precisions are always faster."""
+
+import json
+
+import numpy as np
+import pytest
+
+import tuner
+from tests.support.models import model, onnx_runtime, relative_error
+from tuner.base.errors import InputError
+from tuner.compiling.given import Given
+from tuner.compiling.tolerance import PrecisionSearch
+from tuner.schema.precision import Precision
+
+NETWORK = """(float[batch,3,12,12] x) => (float[batch,20] y, int64[batch,1] best) {
+    a = Conv<pads=[1,1,1,1]>(x, w1)
+    b = Relu(a)
+    c = Conv<pads=[1,1,1,1], strides=[2,2]>(b, w2)
+    d = Flatten(c)
+    e = Gemm<transB=1>(d, w3)
+    f = Mul(e, gains)
+    y = MatMul(f, w4)
+    best = ArgMax<axis=1>(y)
+}"""
+COSTS = {precision: 10.0 - number for number, precision in enumerate(Precision)}
+
+
+def network():
+    """Its last layer's data has an outlier, which a single int8 step cannot cover."""
+    gains, w4 = np.ones(300, np.float32), np.random.default_rng(2).uniform(-1, 1, (300, 20))
+    gains[7], w4[7] = 300, w4[7] / 300
+    weights = {"w1": (16, 3, 3, 3), "w2": (16, 16, 3, 3), "w3": (300, 576)}
+    return model(NETWORK, **weights, gains=gains, w4=w4.astype(np.float32))
+
+
+def samples(count=8, seed=0):
+    arrays = np.random.default_rng(seed).uniform(-1, 1, (count, 4, 3, 12, 12)).astype(np.float32)
+    return [{"x": x} for x in arrays]
+
+
+def unseen_error(module):
+    pairs = ((module.run(feeds), onnx_runtime(network(), feeds)) for feeds in samples(4, seed=9))
+    return max(relative_error(got["y"], wanted["y"]) for got, wanted in pairs)
+
+
+@pytest.fixture
+def lower_is_faster(monkeypatch):
+    def costs(search, *_):
+        return [{precision: COSTS[precision] for precision in own} for own in search._options]
+
+    monkeypatch.setattr(PrecisionSearch, "_costs", costs)
+
+
+@pytest.mark.parametrize(
+    ("precision", "least", "most"),
+    [
+        (Precision.HALF_WEIGHTS, 1e-5, 1e-3),
+        (Precision.BFLOAT16, 1e-3, 8e-3),
+        (Precision.INT8_BLOCKS, 5e-3, 0.2),
+        (Precision.INT8_SMOOTH, 5e-3, 0.2),
+        (Precision.INT8, 0.5, 1.1),
+    ],
+)
+def test_each_precision_has_the_error_that_it_should(precision, least, most):
+    search = PrecisionSearch(Given(network(), samples=samples(), tolerance=0.5), None)
+    mix = [
+        precision if precision in own.precisions(True) else Precision.FLOAT32
+        for own in search.layers
+    ]
+    assert [layer.label for layer in search.layers][1:] == [
+        "Conv 16x16x3x3",
+        "Gemm 300x576",
+        "MatMul 300x20",
+    ]
+    assert least < unseen_error(search.on_this_processor(search.model_in(mix))) < most
+
+
+def test_the_sensitive_layer_keeps_more_bits(lower_is_faster, tmp_path):
+    tuner.compile(network(), samples=samples(), tolerance=0.04).save(tmp_path)
+    module = tuner.load(tmp_path)
+    *others, last = (precision for _, precision in module.precision.layers)
+    assert all(own.startswith("int8") for own in others)
+    assert not last.startswith("int8")
+    assert 0.002 < module.precision.error <= module.precision.tolerance == 0.04
+    assert 0.002 < unseen_error(module) <= 0.04
+    assert list(module.inputs) == ["x"]
+    assert list(module.outputs) == ["y", "best"]
+
+
+def test_a_log_lowers_precision_only_with_a_tolerance_as_large(lower_is_faster, tmp_path):
+    given, log = {"samples": samples(), "input_shapes": {"x": [4, 3, 12, 12]}}, tmp_path / "log"
+    job = tuner.tune(network(), tolerance=0.04, trials=1, log=log, **given)
+    [line] = (own for own in map(json.loads, log.read_text().splitlines()) if "precision" in own)
+    assert line["precision"] == job.precision.model_dump(mode="json")
+    other_samples = given | {"samples": samples(seed=1)}
+    module = tuner.compile(network(), log=log, tolerance=0.05, strict=True, **other_samples)
+    assert tuple(precision for _, precision in module.precision.layers) == job.precision.precisions
+    assert unseen_error(tuner.compile(network(), log=log, tolerance=0.001, **given)) <= 0.001
+    module = tuner.compile(network(), log=log, **given)
+    assert module.precision is None
+    assert unseen_error(module) < 1e-5
+
+
+def test_real_times_and_estimates_cover_every_option():
+    search = PrecisionSearch(Given(network(), samples=samples(), tolerance=0.5), None)
+    target = tuner.targets.target.host_target()
+    for times in (search.estimated_times(target, 1), search.measured_times(target, 1)):
+        costs = search._costs(search.switchable_tasks, times)
+        assert [list(own) for own in costs] == [own.precisions(True) for own in search.layers]
+        assert all(ms > 0 for own in costs for ms in own.values())
+
+
+@pytest.mark.parametrize(
+    ("change", "problem"),
+    [
+        ({"samples": None}, "at least 4 different samples of real inputs, and there are 0"),
+        ({"samples": samples(3)}, "there are 3"),
+        ({"samples": samples(1) * 8}, "there is 1"),
+        *(({"tolerance": bad}, "above 0 and below 1") for bad in (0, 5, -0.1, np.nan, "0.1", True)),
+        ({"workload": {"op": "dense", "m": 1, "k": 64, "n": 64}}, "is for ONNX models"),
+        ({"workload": model("(float[4,3,12,12] x) => (int64[] y) { y = ArgMax(x) }")}, "has none"),
+    ],
+)
+def test_bad_requests_are_refused(change, problem):
+    with pytest.raises(InputError, match=problem):
+        tuner.compile(**{"workload": network(), "samples": samples(), "tolerance": 0.05} | change)
+
+
+def test_a_model_without_layers_stays_as_it_is():
+    module = tuner.compile(
+        model("(float[4,3,12,12] x) => (float[] y) { y = Relu(x) }"),
+        samples=samples(),
+        tolerance=0.1,
+    )
+    assert (module.precision.error, module.precision.layers) == (0, ())

@@ -1,0 +1,140 @@
+"""Finds the fastest mix of precisions within a tolerance.
+
+Layers' errors are taken to add up in squares, which only orders the mixes. Whether one is within
+the tolerance is always measured.
+"""
+
+import itertools
+import math
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from tuner.schema.precision import Mix, Precision
+from tuner.system.activity import counting
+
+Choices = tuple[Precision, ...]
+Costs = Sequence[Mapping[Precision, float]]
+"""For each layer, the milliseconds of each of its options."""
+_Squares = dict[tuple[int, Precision], float]
+
+_MARGIN = 0.85
+"""Of the tolerance, on the samples that the search sees. Others may be a little worse."""
+_SMALLEST_GAIN = 0.97
+_FEWEST_GROUPS = 4
+_RETREAT = 8
+"""After a mix fails, one in so many of the slower ones are passed over."""
+_HUGE = 1e3
+"""Stands for an error that is not finite."""
+
+
+@dataclass(frozen=True)
+class Judges:
+    """Each runs a mix, and gives its greatest error."""
+
+    on_one: Callable[[Choices], float]
+    on_seen: Callable[[Choices], float]
+    on_kept_aside: Callable[[Choices], float]
+
+
+@dataclass
+class Search:
+    costs: Costs
+    kinds: Sequence[str]
+    """Layers of one kind tend to be equally sensitive."""
+    judges: Judges
+    tolerance: float
+    most_runs: int
+    """For the errors of single layers. With more layers than that, groups are measured."""
+    errors: dict[Choices, float] = field(default_factory=dict)
+
+    @property
+    def tried(self) -> list[Mix]:
+        return [Mix(ms=self.ms(mix), error=min(e, _HUGE)) for mix, e in self.errors.items()]
+
+    def ms(self, mix: Choices) -> float:
+        return sum(own[precision] for own, precision in zip(self.costs, mix, strict=True))
+
+    def mixes(self) -> Iterator[Choices]:
+        """Ever slower ones that pass on all samples, for as long as the caller rejects them."""
+        fastest = min(self._fastest(), key=self._error)
+        if self._passes(fastest):
+            yield fastest
+        *path, in_float32 = self._path(self._squares())
+        while path := path[bisect_left(path, True, key=self._is_close) :]:
+            if self._passes(path[0]):
+                yield path[0]
+            path = path[1 + len(path) // _RETREAT :]
+        yield in_float32
+
+    def _error(self, mix: Choices) -> float:
+        if mix not in self.errors:
+            self.errors[mix] = self.judges.on_seen(mix)
+        return self.errors[mix]
+
+    def _is_close(self, mix: Choices) -> bool:
+        return self._error(mix) <= _MARGIN * self.tolerance
+
+    def _passes(self, mix: Choices) -> bool:
+        return self._is_close(mix) and self.judges.on_kept_aside(mix) <= self.tolerance
+
+    def _gainful(self, layer: int) -> list[Precision]:
+        own = self.costs[layer]
+        return [p for p, ms in own.items() if ms < _SMALLEST_GAIN * own[Precision.FLOAT32]]
+
+    def _fastest(self) -> Iterator[Choices]:
+        """Without smoothing and with it, which costs no time."""
+        layers = range(len(self.costs))
+        mix = [
+            min(self._gainful(n) or [Precision.FLOAT32], key=self.costs[n].__getitem__)
+            for n in layers
+        ]
+        twins = Precision.INT8, Precision.INT8_SMOOTH
+        for twin in twins:
+            yield tuple(
+                twin if p in twins and twin in self.costs[n] else p for n, p in enumerate(mix)
+            )
+
+    def _squares(self) -> _Squares:
+        """Of the error that each layer causes in each precision, with all others in float32."""
+        order = sorted(range(len(self.costs)), key=self.kinds.__getitem__)
+        takers = {p: [n for n in order if p in self._gainful(n)] for p in Precision}
+        pairs = sum(map(len, takers.values()))
+        size = math.ceil(pairs / max(self.most_runs, _FEWEST_GROUPS * len(takers))) or 1
+        groups = [
+            (precision, alike[at : at + size])
+            for precision, own in takers.items()
+            for alike in _runs(own, self.kinds, size)
+            for at in range(0, len(alike), size)
+        ]
+        squares: _Squares = {(n, Precision.FLOAT32): 0.0 for n in order}
+        for precision, group in counting("measuring each layer's error", groups, len(groups)):
+            mix = tuple(precision if n in group else Precision.FLOAT32 for n in range(len(order)))
+            error = min(self.judges.on_one(mix), _HUGE)
+            squares |= {(n, precision): error**2 / len(group) for n in group}
+        return squares
+
+    def _path(self, squares: _Squares) -> list[Choices]:
+        """From the fastest mix to float32, giving up first what saves least for its error."""
+
+        def price(layer: int, old: Precision, new: Precision) -> float:
+            lost = self.costs[layer][new] - self.costs[layer][old]
+            return lost / max(squares[layer, old] - squares[layer, new], 1e-30)
+
+        def next_step(layer: int) -> tuple[float, int, Precision]:
+            old = mix[layer]
+            finer = [p for p in self._gainful(layer) if squares[layer, p] < squares[layer, old]]
+            return min((price(layer, old, p), layer, p) for p in (*finer, Precision.FLOAT32))
+
+        mix = list(next(self._fastest()))
+        path = [tuple(mix)]
+        while lowered := [n for n, precision in enumerate(mix) if precision != Precision.FLOAT32]:
+            _, layer, mix[layer] = min(map(next_step, lowered))
+            path.append(tuple(mix))
+        return path
+
+
+def _runs(layers: list[int], kinds: Sequence[str], size: int) -> list[list[int]]:
+    """Each kind by itself, unless the kinds are so many that this would take too many groups."""
+    alike = [list(own) for _, own in itertools.groupby(layers, kinds.__getitem__)]
+    return alike if len(alike) * size <= len(layers) else [layers]

@@ -1,0 +1,175 @@
+"""Rewrites a graph's layers in lower precisions. What the samples showed goes in as constants.
+
+No number from the samples is part of a task, so tuning records hold for any calibration.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tuner.base.dtypes import DType
+from tuner.ir.functions import Array
+from tuner.ir.index import ZERO
+from tuner.ir.narrow import widened
+from tuner.ir.value import Const, Load, Op, Value, call
+from tuner.nn.builder import Graph, Origin
+from tuner.nn.low_bit import rounded_in_blocks
+from tuner.nn.terms import Point, Tensor, Term, apply, where, with_item
+from tuner.precision.layers import BLOCK, Layer, find_layers
+from tuner.schema.precision import Precision
+
+SWITCHES = "\0precisions"
+"""The input that chooses each layer's precision, by its position among that layer's options."""
+_NARROWEST_CHANNEL = 1 / 32
+"""Of the widest one's range. A channel that was quiet in the samples may not be so later."""
+_TINY = float(np.finfo(np.float32).tiny)
+_MOST_CODE = 127
+
+
+@dataclass(frozen=True)
+class Range:
+    """What a layer's data covered in the samples."""
+
+    peaks: Array
+    """The greatest magnitude in each of its channels, or in all of it."""
+    is_signed: bool
+
+
+def data_name(layer: Layer) -> str:
+    """Of the output that `show_data` adds."""
+    return f"\0{layer.data.tensor}"
+
+
+def tag(number: int, precision: Precision) -> str:
+    """The node that a layer's statements have in a switchable graph."""
+    return f"\0{number} {precision}"
+
+
+def show_data(graph: Graph) -> None:
+    for name, layer in {data_name(layer): layer for layer in find_layers(graph)}.items():
+        graph.origin = graph.origins[layer.statement.name]
+        graph.add_output(name, graph.current(graph.tensors[layer.data.tensor]))
+
+
+def lower_precisions(graph: Graph, ranges: Sequence[Range], chosen: Sequence[Precision]) -> None:
+    rewriter = _Rewriter(graph)
+    for layer, seen, precision in zip(find_layers(graph), ranges, chosen, strict=True):
+        if precision != Precision.FLOAT32:
+            graph.origin = graph.origins[layer.statement.name]
+            _replace(graph, layer, rewriter.result(layer, seen, precision))
+
+
+def make_switchable(
+    graph: Graph, ranges: Sequence[Range], options: Sequence[Sequence[Precision]]
+) -> None:
+    """Each layer is computed in all of its options, so one module runs every mix."""
+    layers, rewriter = find_layers(graph), _Rewriter(graph)
+    switches = graph.add_input(SWITCHES, [len(layers)], DType.INT32)
+    for number, (layer, seen, own) in enumerate(zip(layers, ranges, options, strict=True)):
+        origin, results = graph.origins[layer.statement.name], []
+        for precision in own:
+            graph.origin = Origin(origin.op, tag(number, precision))
+            results.append(rewriter.result(layer, seen, precision))
+        chosen = results[0]
+        for position, result in enumerate(results[1:], 1):
+            chosen = where(apply(Op.EQ, switches[ZERO + number], position), result, chosen)
+        _replace(graph, layer, chosen)
+
+
+def _replace(graph: Graph, layer: Layer, result: Term) -> None:
+    graph.set_body(replace(layer.statement, combine=None, reduce_axes=()), result.value)
+
+
+class _Rewriter:
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._made: dict[object, Tensor] = {}
+        """Layers with the same data share its rounding."""
+
+    def result(self, layer: Layer, seen: Range, precision: Precision) -> Term:
+        """An element of the layer's, in terms of its own axes."""
+        graph = self._graph
+        x = graph.current(graph.tensors[layer.data.tensor])
+        match precision:
+            case Precision.FLOAT32:
+                return self._sums(layer, x, graph.tensors[layer.weight.tensor])
+            case Precision.HALF_WEIGHTS:
+                return self._in_halves(layer, x)
+            case Precision.BFLOAT16:
+                narrow = self._once((x, precision), lambda: graph.map(_to_bfloat16, x))
+                weights = graph.constant(layer.weights.astype(DType.BFLOAT16.value))
+                return self._sums(layer, narrow, weights)
+            case Precision.INT8_BLOCKS:
+                return self._in_blocks(layer, x)
+        return self._in_bytes(layer, x, seen, precision == Precision.INT8_SMOOTH)
+
+    def _in_halves(self, layer: Layer, x: Tensor) -> Term:
+        """Scaled by a power of two, so that neither end of a half's range is met."""
+        _, exponent = np.frexp(np.abs(layer.weights).max(layer.summed, keepdims=True))
+        scales = np.ldexp(np.float32(1), np.maximum(exponent, -120) - 1)
+        weights = self._graph.constant((layer.weights / scales).astype(np.float16))
+        return self._sums(layer, x, weights) * self._by_column(layer, scales)
+
+    def _in_bytes(self, layer: Layer, x: Tensor, seen: Range, is_smooth: bool) -> Term:
+        def rounded(at: Point) -> Term:
+            steps = apply(Op.RINT, x[at] * factors[ZERO if along is None else at[along]])
+            return apply(Op.MIN, apply(Op.MAX, steps, least), greatest).to(dtype)
+
+        dtype = DType.INT8 if seen.is_signed else DType.UINT8
+        (least, greatest), (along, across) = dtype.extremes, layer.channels or (None, 0)
+        peak, shares = max(float(seen.peaks.max()), _TINY * greatest), np.ones_like(seen.peaks)
+        if is_smooth:
+            # Half of a channel's excess, on a logarithmic scale, moves into its weights.
+            shares = np.maximum(np.sqrt(seen.peaks / peak), _NARROWEST_CHANNEL)
+        steps = (shares * (peak / greatest)).astype(np.float32)
+        factors = self._graph.constant(1 / steps)
+        codes = self._once((x, along, is_smooth), lambda: self._graph.define(x.shape, rounded))
+        spread = with_item([1] * layer.weights.ndim, across, len(steps))
+        weights, scales = _as_codes(layer.weights * shares.reshape(spread), layer.summed)
+        sums = self._sums(layer, codes, self._graph.constant(weights))
+        return sums.to(x.dtype) * self._by_column(layer, scales * np.float32(peak / greatest))
+
+    def _in_blocks(self, layer: Layer, x: Tensor) -> Term:
+        def weight(at: Point) -> Term:
+            column, k = at[1 - along], at[along]
+            return codes[column, k].to(x.dtype) * scales[column, k // BLOCK]
+
+        graph, [along], depth = self._graph, layer.summed, layer.statement.terms
+        rows = np.pad(
+            layer.weights.T if along == 0 else layer.weights, ((0, 0), (0, -depth % BLOCK))
+        )
+        whole, steps = _as_codes(rows.reshape(len(rows), -1, BLOCK), (2,))
+        codes, scales = graph.constant(whole.reshape(rows.shape)), graph.constant(steps[..., 0])
+        data = self._once((x, BLOCK), lambda: rounded_in_blocks(graph, x, depth, BLOCK))
+        return self._sums(layer, data, graph.define(layer.weights.shape, weight))
+
+    def _sums(self, layer: Layer, x: Tensor, weights: Tensor) -> Term:
+        graph, old = self._graph, layer.statement
+        data: Value = Load(x.name, layer.data.subscripts, x.dtype)
+        if layer.guard:
+            data = call(Op.SELECT, layer.guard, data, Const(0, x.dtype))
+        term = call(Op.MUL, widened(data), widened(weights[layer.weight.subscripts].value))
+        sums = graph.new_tensor(old.shape, term.dtype)
+        graph.origins[sums.name] = graph.origin
+        graph.set_body(replace(old, name=sums.name), term)
+        return sums[old.element().subscripts]
+
+    def _by_column(self, layer: Layer, scales: Array) -> Term:
+        """`scales` have the weights' shape, but for the dimensions that are summed."""
+        return self._graph.constant(scales).spread(layer.weight.subscripts)
+
+    def _once(self, key: object, make: Callable[[], Tensor]) -> Tensor:
+        if key not in self._made:
+            self._made[key] = make()
+        return self._made[key]
+
+
+def _to_bfloat16(x: Term) -> Term:
+    return x.to(DType.BFLOAT16)
+
+
+def _as_codes(weights: Array, summed: tuple[int, ...]) -> tuple[Array, Array]:
+    """Int8 weights, and the scales that they share along those dimensions."""
+    scales = np.maximum(np.abs(weights).max(summed, keepdims=True) / _MOST_CODE, _TINY)
+    return np.rint(weights / scales).astype(np.int8), scales.astype(np.float32)

@@ -139,6 +139,14 @@ def test_a_constant_that_is_read_in_place_is_packed_when_compiled():
     np.testing.assert_array_equal(module.run({"y": y})["out"].astype("f4"), x.astype("f4") @ y)
 
 
+@pytest.mark.parametrize("dtype", ["int8", "bfloat16"])
+def test_a_product_of_two_constants_is_summed_when_compiled(dtype):
+    x = np.random.default_rng(0).integers(-1, 2, (128, 128)).astype(dtype)
+    spec = {"op": "matmul", "m": 128, "k": 128, "n": 128, "dtype": dtype}
+    out = tuner.compile(spec, constants={"x": x, "y": x}).run({})["out"]
+    np.testing.assert_array_equal(out.astype("f4"), x.astype("f4") @ x.astype("f4"))
+
+
 def test_infinities_stay_in_their_rows_at_any_alignment():
     for depth in (95, 96):
         weight = np.ones((64, depth), ml_dtypes.bfloat16)

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tuner.base.dtypes import DType
-from tuner.ir.value import Op
+from tuner.ir.value import DOTS, Op, Parts
 
 Array = NDArray[Any]
 
@@ -33,6 +34,14 @@ def _word(*parts: Array) -> Array:
     return np.ascontiguousarray(np.stack(np.broadcast_arrays(*parts), -1)).view(np.int32)[..., 0]
 
 
+def _dot(parts: Parts, *words: Array) -> Array:
+    a, b = (
+        np.ascontiguousarray(own[..., None]).view(part.value).astype(part.wide.value)
+        for own, part in zip(words, parts, strict=True)
+    )
+    return np.asarray((a * b).sum(-1, a.dtype))
+
+
 def _erf(x: Array) -> Array:
     flat = np.ravel(x).astype(np.float64)
     return np.fromiter(map(math.erf, flat.data), np.float64, flat.size).reshape(np.shape(x))
@@ -47,6 +56,7 @@ _FUNCTIONS: dict[Op, Callable[..., Array]] = {
     **{Op.FLOOR_DIV: np.floor_divide, Op.SELECT: np.where, Op.RINT: np.rint},
     Op.ATAN: np.arctan,
     Op.WORD: _word,
+    **{op: partial(_dot, parts) for op, parts in DOTS.items()},
     Op.BIT_AND: lambda a, b: np.asarray(a).astype(np.int64) & np.asarray(b).astype(np.int64),
     Op.BIT_XOR: lambda a, b: np.asarray(a).astype(np.int64) ^ np.asarray(b).astype(np.int64),
     Op.GATE: lambda a, b: np.where(b == 0, 0, a),

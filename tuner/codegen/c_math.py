@@ -112,9 +112,34 @@ FLOAT32_VECTOR = {
         y = tt_blend_$T(a < __builtin_inff(), y, a);
         y = tt_blend_$T(a == 0, tt_splat_$T(-__builtin_inff()), y);
         return tt_blend_$T(a < 0, tt_splat_$T(__builtin_nanf("")), y);""",
+    "pow": """
+        $T x = tt_abs_$T(a), y = tt_blend_$T(x == 1, b * 0 + 1, tt_positive_pow_$T(x, b));
+        $I is_whole = tt_rint_$T(b) == b, is_odd = is_whole & (tt_rint_$T(b * 0.5f) != b * 0.5f);
+        y = ($T)(($I)y | (($I)a & is_odd & INT32_MIN));
+        y = ($T)(($I)y | ((a < 0) & (x < __builtin_inff()) & ~is_whole));
+        $I is_one = (b == 0) | (a == 1) | ((x == 1) & (tt_abs_$T(b) == __builtin_inff()));
+        return tt_blend_$T(is_one, tt_splat_$T(1), y);""",
+    "positive_pow": """
+        /* In float64, so that a power that float32 can hold, such as 10^3, is exact. */
+        $I tiny = a < 1.17549435e-38f, bits = ($I)tt_blend_$T(tiny, a * 8388608.0f, a);
+        $I e = (bits - 0x3f3504f3) >> 23;
+        $T whole = __builtin_convertvector(e - (tiny & 23), $T);
+        whole = tt_blend_$T(a < __builtin_inff(), whole, a);
+        whole = tt_blend_$T(a == 0, tt_splat_$T(-__builtin_inff()), whole);
+        f64x$N m = __builtin_convertvector(($T)(bits - e * (1 << 23)), f64x$N);
+        f64x$N s = (m - 1) / (m + 1), z = s * s;
+        f64x$N p = ((z * (1. / 11) + 1. / 9) * z + 1. / 7) * z + 1. / 5;
+        p = ((p * z + 1. / 3) * z + 1) * s * 2.8853900817779268;
+        p = (p + __builtin_convertvector(whole, f64x$N)) * __builtin_convertvector(b, f64x$N);
+        $T bounded = __builtin_convertvector(p, $T);
+        $T n = tt_rint_$T(tt_below_$T(tt_splat_$T(160), tt_above_$T(tt_splat_$T(-160), bounded)));
+        f64x$N r = (p - __builtin_convertvector(n, f64x$N)) * 0.6931471805599453;
+        p = (((r * (1. / 40320) + 1. / 5040) * r + 1. / 720) * r + 1. / 120) * r + 1. / 24;
+        $T rest = __builtin_convertvector((((p * r + 1. / 6) * r + 0.5) * r + 1) * r + 1, $T);
+        return tt_scale_$T(tt_blend_$T(tt_abs_$T(n) == 160, tt_splat_$T(1), rest), n);""",
 }
 
 BINARY = frozenset(
-    {"add", "sub", "mul", "div", "mod", "floor_div", "pow", "gate"}
+    {"add", "sub", "mul", "div", "mod", "floor_div", "pow", "positive_pow", "gate"}
     | {"max", "min", "above", "below", "scale", "saturate", "add_halves", "dot_halves"}
 )

@@ -5,7 +5,7 @@ from tuner.ir.value import Call, Const, Op, Take, Value, walk
 _OPERATION_SLOTS = {
     **{Op.DIV: 8, Op.SQRT: 12, Op.MAX: 2, Op.MIN: 2, Op.EXP: 13, Op.LOG: 28, Op.CAST: 2},
     **{Op.ERF: 26, Op.TANH: 24, Op.GELU: 29, Op.SIGMOID: 22, Op.SILU: 22, Op.MISH: 26},
-    **{Op.SIN: 400, Op.COS: 400, Op.ATAN: 400, Op.POW: 500, Op.MOD: 400, Op.FLOOR_DIV: 400},
+    **{Op.SIN: 400, Op.COS: 400, Op.ATAN: 400, Op.POW: 110, Op.MOD: 400, Op.FLOOR_DIV: 400},
 }
 _TAKE_SLOTS = 5
 

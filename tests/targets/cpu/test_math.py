@@ -54,6 +54,24 @@ def test_errors_and_special_values(arch):
 
 
 @pytest.mark.parametrize("arch", RUNNABLE, ids=lambda arch: arch.name)
+def test_powers_are_those_of_c(arch):
+    rng, whole = np.random.default_rng(0), np.arange(-12, 13)
+    edges = [*SPECIAL, *whole, 0.5, -0.5, 1 + EPS, 1 - EPS, 2**24 - 1, 1 - 2**24, 2**24 + 2, 1e9]
+    bases = np.concatenate([np.geomspace(1e-44, 1e38, 20_000), rng.uniform(0.6, 1.5, 20_000)])
+    drawn = [bases, rng.uniform(-155, 135, len(bases)) / np.log2(bases)]
+    pairs = np.concatenate([np.reshape(np.meshgrid(edges, edges), (2, -1)), drawn], 1)
+    x, y = pairs.astype(np.float32)
+    spec = {"op": "expr", "source": "z[i] = x[i] ** y[i]", "shapes": {"x": x.shape, "y": y.shape}}
+    got = tuner.compile(spec, target=f"cpu:{arch.name}").run({"x": x, "y": y})["z"]
+    with np.errstate(all="ignore"):
+        exact = x.astype(float) ** y.astype(float)
+        rounded = exact.astype(np.float32)
+    np.testing.assert_allclose(got, rounded, EPS, EPS * TINY)
+    np.testing.assert_array_equal(got[rounded == exact], exact[rounded == exact])
+    assert np.all((np.signbit(got) == np.signbit(exact)) | np.isnan(exact))
+
+
+@pytest.mark.parametrize("arch", RUNNABLE, ids=lambda arch: arch.name)
 def test_a_nan_anywhere_reaches_a_reduction(arch):
     x = np.random.default_rng(0).normal(size=(38, 37)).astype(np.float32)
     x[np.arange(37), np.arange(37)] = np.nan

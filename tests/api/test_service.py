@@ -171,7 +171,7 @@ def test_a_tolerance_is_met_through_the_server_which_gets_no_samples(client):
     job = tuner.tune(network(), tolerance=0.05, trials=2, server=server, **given)
     stored = client.get(f"/v1/jobs/{job.id}").json()["precision"]
     assert stored == job.precision.model_dump(mode="json")
-    assert stored["layers"] and stored["error"] <= 0.05
+    assert stored["error"] <= 0.05
     assert stored["layers"][0]["layer"] in client.get(f"/jobs/{job.id}").text
     module = tuner.compile(network(), tolerance=0.05, server=server, strict=True, **given)
     assert tuple(own for _, own in module.precision.layers) == job.precision.precisions

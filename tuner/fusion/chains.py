@@ -3,24 +3,34 @@
 Attention is the model: scores, their softmax and the weighted sum, for each block of queries.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from tuner.fusion.groups import Group
 from tuner.ir.program import Axis, Program, Statement, Tensor, exact_bytes
 from tuner.ir.sizes import Size, scaled_value, terms_of, total, value_of
-from tuner.ir.value import Load
+from tuner.ir.value import Load, Op
+from tuner.schedule.soft_sums import SoftSum, find_soft_sum
 
 LARGE_BYTES = 2 << 20
 """A smaller intermediate stays in the cores' own caches anyway."""
+_LARGE_SCORES_BYTES = 128 << 10
+"""Less, since attention's three steps would each share out the scores among the cores anew."""
 _FEWEST_ROWS = 64
 _GROWTH = 64
 """Free sizes are judged at so many times their typical values: a chain bounds their memory."""
 
 
-def is_worth_blocks(tensor: Tensor) -> bool:
+def is_worth_blocks(tensor: Tensor, large_bytes: int = LARGE_BYTES) -> bool:
     """Whether it is, or may grow, too large to be passed on whole."""
-    return not isinstance(size := exact_bytes(tensor), int) or size >= LARGE_BYTES
+    return not isinstance(size := exact_bytes(tensor), int) or size >= large_bytes
+
+
+def large_attentions(statements: Mapping[str, Statement]) -> Iterator[SoftSum]:
+    for statement in [own for own in statements.values() if own.combine == Op.ADD]:
+        found = find_soft_sum(statement, statements)
+        if found and is_worth_blocks(statements[found.product.tensor], _LARGE_SCORES_BYTES):
+            yield found
 
 
 @dataclass(frozen=True)

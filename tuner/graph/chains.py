@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 
 from tuner.fusion.cached import cached_groups
-from tuner.fusion.chains import find_chain, is_worth_blocks
+from tuner.fusion.chains import find_chain, is_worth_blocks, large_attentions
 from tuner.fusion.inlining import simplified
 from tuner.graph.task_groups import group_program
 from tuner.ir.program import Statement
@@ -22,10 +22,11 @@ def join_chains(
     """A chain runs where its last group did."""
     readers, scans = graph.readers(), scans_by_statement(graph)
     group_of = {statement.name: group for group in groups for statement in group}
+    scores = {found.product.tensor for found in large_attentions(graph.statements)}
 
     def successor(group: _Group) -> _Group | None:
-        """The one group that reads this one's large and only result."""
-        if not is_worth_blocks(group[-1]) or any(s.name in stored for s in group):
+        """The one group that reads this one's only result."""
+        if any(s.name in stored for s in group):
             return None
         if any(s.name in reader.stored_sources for s in group for reader in readers[s.name]):
             return None
@@ -35,9 +36,10 @@ def join_chains(
         return others[0] if is_single else None
 
     for group in groups:
-        joined = group
+        joined, attends = group, any(statement.name in scores for statement in group)
         for _ in range(_MOST_GROUPS - 1 if group_of[group[0].name] is group else 0):
-            if not (following := successor(group_of[joined[-1].name])):
+            last = group_of[joined[-1].name]
+            if not ((attends or is_worth_blocks(last[-1])) and (following := successor(last))):
                 break
             joined = [*joined, *following]
             if stages[joined[0].name] != stages[joined[-1].name]:

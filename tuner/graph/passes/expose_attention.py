@@ -7,7 +7,7 @@ key. Each of those is a copy that grows with the past, or with the square of the
 from collections.abc import Iterator
 from dataclasses import replace
 
-from tuner.fusion.chains import is_worth_blocks
+from tuner.fusion.chains import large_attentions
 from tuner.ir.index import Div, Index
 from tuner.ir.program import Statement, exact_bytes
 from tuner.ir.simplify import simplify_value
@@ -27,7 +27,7 @@ from tuner.ir.value import (
 )
 from tuner.nn.builder import Graph
 from tuner.nn.counting import as_index
-from tuner.schedule.soft_sums import KEY, SoftSum, find_soft_sum
+from tuner.schedule.soft_sums import KEY, SoftSum
 
 _LARGEST_STORED_BYTES = 16 << 20
 _MOST_NODES = 60
@@ -40,12 +40,10 @@ def expose_attention(graph: Graph) -> None:
         return formula.body_at(read.subscripts) if formula else read
 
     masks: dict[str, set[str]] = {}
-    for statement in [own for own in graph.statements.values() if own.combine == Op.ADD]:
-        found = find_soft_sum(statement, graph.statements)
-        if found and is_worth_blocks(product := graph.statements[found.product.tensor]):
-            masks.update(_masks(graph, found))
-            _read_directly(graph, product, found.key, may_scale=True)
-            _read_directly(graph, statement, found.value, may_scale=False)
+    for found in large_attentions(graph.statements):
+        masks.update(_masks(graph, found))
+        _read_directly(graph, graph.statements[found.product.tensor], found.key, may_scale=True)
+        _read_directly(graph, found.statement, found.value, may_scale=False)
     large = (own for own in map(graph.statements.__getitem__, masks) if _may_be_huge(own))
     formulas = {mask.name: _formula(graph, mask, masks[mask.name]) for mask in large}
     for reader in list(graph.statements.values()):

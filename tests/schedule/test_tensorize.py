@@ -3,6 +3,9 @@
 import json
 import os
 import random
+import re
+import shutil
+import subprocess
 
 import ml_dtypes
 import numpy as np
@@ -21,6 +24,7 @@ from tuner.schedule.trace import replay
 from tuner.search.space import Space
 from tuner.targets.backend import backend_for
 from tuner.targets.cpu.architectures import ARCHITECTURES
+from tuner.targets.cpu.codegen.toolchain import CODE_FLAGS
 from tuner.targets.target import host_target
 
 SEEDS = range(*map(int, os.environ.get("FUZZ_SEEDS", "0:6").split(":")))
@@ -155,3 +159,24 @@ def test_infinities_stay_in_their_rows_at_any_alignment():
         spec = DENSE | {"k": depth, "dtype": "bfloat16"}
         out = tuner.compile(spec, constants={"weight": weight}).run({"x": x})["out"]
         assert out[:4, 0].tolist() == [depth, np.inf, -np.inf, depth]
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "bfloat16"])
+def test_gcc_keeps_a_tiles_sums_in_registers(dtype):
+    if not shutil.which("x86_64-linux-gnu-gcc-12"):
+        pytest.skip("it is for gcc 12")
+    source = default_source({"op": "dense", "m": "tokens", "k": 768, "n": 96, "dtype": dtype}, BF16)
+    command = [
+        "x86_64-linux-gnu-gcc-12",
+        *CODE_FLAGS,
+        *BF16.compiler_flags,
+        "-S",
+        "-xc",
+        "-",
+        "-o-",
+    ]
+    assembly = subprocess.check_output(command, input=source, text=True)
+    loops = re.finditer(r"^(\.L\d+):\n(\t.*\n|#.*\n)*?\tj\w+\t\1\n", assembly, re.MULTILINE)
+    summing = [loop[0] for loop in loops if re.search("vdpbf16ps|vpdpbusd", loop[0])]
+    assert summing
+    assert not any(re.search(r"zmm\d+, -?\d*\(%r[sb]p\)", loop) for loop in summing)

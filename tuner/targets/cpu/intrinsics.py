@@ -1,8 +1,8 @@
 """The instructions that sum several products at once. An architecture lists those that it has.
 
-Each sum is one assembly statement: the compiler would otherwise regroup an unrolled tile's
-integer sums, and spill the products. None reaches saturation, so integer sums are exact modulo
-2**32, as scalar code's are.
+Each step is one built-in or one statement of assembly: the compiler would otherwise regroup an
+unrolled tile's integer sums, and spill the products. None reaches saturation, so those sums are
+exact modulo 2**32, as scalar code's are.
 """
 
 from dataclasses import dataclass, replace
@@ -57,14 +57,19 @@ def _summing(assembly: str, results: str, operands: str, before: str = "") -> st
     return f'{before}__asm__("{assembly}" : {results} : {operands});\nreturn sum;'
 
 
-def _avx512(name: str, computes: str) -> Intrinsic:
-    text = _summing(f"{name} %2, %1, %0", '"+v"(sum)', '"v"(a), "v"(b)')
-    return Intrinsic(name=name, computes=computes, text=text)
+def _built_in(call: str, otherwise: str, since: int) -> str:
+    """Around assembly, gcc often keeps an unrolled tile's sums in memory."""
+    return f"#if __GNUC__ >= {since} && !__clang__\n{call}\n#else\n{otherwise}\n#endif"
 
 
-def _avx_vnni(name: str, computes: str) -> Intrinsic:
-    text = _summing(f"%{{vex%}} {name} %2, %1, %0", '"+x"(sum)', '"x"(a), "x"(b)')
-    return Intrinsic(name=name, computes=computes, text=text, macro="__AVXVNNI__")
+def _vnni(prefix: str, register: str, macro: str = "") -> tuple[Intrinsic, ...]:
+    def declared(name: str, computes: str) -> Intrinsic:
+        operands = f'"+{register}"(sum)', f'"{register}"(a), "{register}"(b)'
+        assembly = _summing(f"{prefix}{name} %2, %1, %0", *operands)
+        text = _built_in(f"return __builtin_ia32_{name}_v${{N}}si(sum, a, b);", assembly, since=12)
+        return Intrinsic(name=name, computes=computes, text=text, macro=macro)
+
+    return declared("vpdpwssd", "dot_i16"), declared("vpdpbusd", "dot_u8_i8")
 
 
 def _multiply_then_add(name: str, assembly: str) -> Intrinsic:
@@ -83,12 +88,25 @@ _VPMADDUBSW = Intrinsic(
     # The one that takes no `sum`: `add_halves` follows it.
     text='__asm__("vpmaddubsw %2, %1, %0" : "=v"(a) : "v"(a), "v"(b));\nreturn a;',
 )
+_VDPBF16PS = _built_in(
+    """\
+#if __GNUC__ < 13
+typedef short halves __attribute__((vector_size(sizeof a)));
+#else
+typedef __bf16 halves __attribute__((vector_size(sizeof a)));
+#endif
+return __builtin_ia32_dpbf16ps_v${N}sf(sum, (halves)a, (halves)b);""",
+    _summing("vdpbf16ps %2, %1, %0", '"+v"(sum)', '"v"(a), "v"(b)'),
+    since=10,
+)
 
 SSE2 = (_PMADDWD, _BYTES_AS_PAIRS)
 AVX2 = (_VPMADDWD, replace(_BYTES_AS_PAIRS, name="vpmaddwd"), _VPMADDUBSW)
-AVX_VNNI = (_avx_vnni("vpdpwssd", "dot_i16"), _avx_vnni("vpdpbusd", "dot_u8_i8"))
-AVX512_BF16 = (replace(_avx512("vdpbf16ps", "dot_bf16"), macro="__AVX512BF16__"),)
-AVX512_VNNI = (_avx512("vpdpwssd", "dot_i16"), _avx512("vpdpbusd", "dot_u8_i8"))
+AVX_VNNI = _vnni("%{vex%} ", "x", "__AVXVNNI__")
+AVX512_BF16 = (
+    Intrinsic(name="vdpbf16ps", computes="dot_bf16", text=_VDPBF16PS, macro="__AVX512BF16__"),
+)
+AVX512_VNNI = _vnni("", "v")
 
 # Each lane's low half goes to the register's low half, where the widening multiplies read.
 _SORTED_HALVES = "".join(

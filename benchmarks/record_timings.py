@@ -1,6 +1,6 @@
 """Times random schedules, for the tests that judge the search without a device.
 
-python benchmarks/record_timings.py tests/search/timings
+python benchmarks/record_timings.py tests/search/timings [NAME ...]
 """
 
 import argparse
@@ -19,6 +19,8 @@ WORKLOADS = {
     "matmul": {"op": "matmul", "m": 200, "k": 512, "n": 256},
     "conv": {"op": "conv2d", "n": 1, "c": 48, "h": 21, "w": 21, "k": 96, "kernel": 3, "pad": 1}
     | {"winograd": False},
+    "depthwise": {"op": "conv2d", "n": 1, "c": 96, "h": 56, "w": 56, "k": 96, "groups": 96}
+    | {"kernel": 3, "pad": 1},
 }
 THREADS = 2
 
@@ -40,11 +42,12 @@ def record(spec: dict[str, object], count: int, path: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
+    parser.add_argument("names", nargs="*", default=list(WORKLOADS))
     parser.add_argument("--count", type=int, default=300)
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)
-    for name, spec in WORKLOADS.items():
-        record(spec, options.count, options.folder / f"{name}.jsonl")
+    for name in options.names:
+        record(WORKLOADS[name], options.count, options.folder / f"{name}.jsonl")
 
 
 if __name__ == "__main__":

@@ -27,6 +27,7 @@ class SizedModel:
     sizes: Sequence[tuple[int, ...]]
     has_static_twin: bool = True
     refused_by: Sequence[str] = ()
+    largest_error: float = 1e-4
 
 
 def path_of(name: str) -> Path:
@@ -134,6 +135,12 @@ MODELS = {
         partial(_from_hub, "Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
         partial(_sentences, ["token_type_ids"]),
         [*_TEXT_SIZES, (32, 512)],
+    ),
+    "minilm-int8": SizedModel(
+        partial(_from_hub, "Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"),
+        partial(_sentences, ["token_type_ids"]),
+        [(1, 32), (1, 128), (8, 128)],
+        largest_error=0.1,  # A value that rounds the other way moves all later ones.
     ),
     "distilbert": SizedModel(
         partial(

@@ -21,8 +21,6 @@ from zoo import Arrays
 
 from tuner.system import host
 
-_LARGEST_ERROR = 1e-4
-
 
 def in_fresh_process(function: Callable[..., object], *arguments: object) -> object:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
@@ -66,7 +64,7 @@ def measure(name: str, folder: Path, options: argparse.Namespace) -> tuple[list[
         results = run_contest(own, {}, threads, options.rounds, feeds, tolerance=None)
         expected = {"first": results.outputs["ONNX Runtime"]}
         error = relative_error({"first": results.outputs["Free"]}, expected)
-        is_right &= error <= _LARGEST_ERROR
+        is_right &= error <= model.largest_error
         to_static += [results.speed_up("Free", "Static")] if "Static" in own else []
         to_peer.append(results.speed_up("Free", results.fastest(RUNTIMES, "Free")))
         times = (

@@ -5,6 +5,7 @@ import pytest
 import tuner
 from tests.support.records import MATMUL, record_for, write_log
 from tuner.base.errors import InputError
+from tuner.compiling.given import read_options
 from tuner.targets.cpu.architectures import ARCHITECTURES
 from tuner.targets.target import measurable_target
 
@@ -22,6 +23,12 @@ def test_records_under_a_former_name_apply_to_the_same_model(recorded, wanted, s
     log = write_log(record_for(target=f"cpu:{recorded}"))
     module = tuner.compile(MATMUL, log=log, target=f"cpu:{wanted}")
     assert [kernel.status for kernel in module.kernels] == [status]
+
+
+def test_a_log_with_both_names_of_a_device_is_for_that_device():
+    names = "cpu:x86-64-v3:lake", "cpu:x86-64-v3-vnni:lake"
+    log = write_log(*(record_for(target=name) for name in names))
+    assert read_options(log).target.name == names[1]
 
 
 @pytest.mark.parametrize("arch", ARCHITECTURES.values(), ids=lambda arch: arch.name)

@@ -92,9 +92,11 @@ def resolve_target(
 ) -> Target:
     measured = sorted({entry.record.target for entry in entries})
     if name is None:
-        if len(measured) == 1:
+        # A device that a release has renamed is still one device.
+        for own in measured if len({full.rsplit(":")[-1] for full in measured}) == 1 else ():
             try:
-                return parse_target(measured[0])
+                if set(measured) <= set((target := parse_target(own)).record_names):
+                    return target
             except InputError as error:
                 warn(f"{entries[0].origin} is for a target that this version lacks ({error})")
         return host_target()

@@ -52,7 +52,7 @@ class PrecisionSearch:
         names = [spec.name for spec in self._model.inputs]
         self._samples = [{name: feeds[name] for name in names} for feeds in samples.different]
         self.layers = find_layers(self._model.imported())
-        has_dots = target is None or any("bf16" in name for name in target.arch.features)
+        has_dots = target is None or target.arch.has_bfloat16_dots
         self._options = [layer.precisions(has_dots) for layer in self.layers]
         self.fingerprint = fingerprint(self.layers)
 

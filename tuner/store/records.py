@@ -46,16 +46,16 @@ def best(db: Database, task_key: str, target: str, threads: int) -> Record | Non
         return Record.model_validate(row.record) if row else None
 
 
-def of_family(db: Database, family: str, target: str) -> list[Record]:
-    return _some(db, family=family, target=target)
+def of_family(db: Database, family: str, targets: Sequence[str]) -> list[Record]:
+    return _some(db, targets, family=family)
 
 
-def of_operator(db: Database, op: str, target: str) -> list[Record]:
-    return _some(db, op=op, target=target)
+def of_operator(db: Database, op: str, targets: Sequence[str]) -> list[Record]:
+    return _some(db, targets, op=op)
 
 
-def _some(db: Database, **columns: str) -> list[Record]:
-    query = sa.select(RecordRow.record).filter_by(**columns)
+def _some(db: Database, targets: Sequence[str], **columns: str) -> list[Record]:
+    query = sa.select(RecordRow.record).filter_by(**columns).where(RecordRow.target.in_(targets))
     with db.reading() as session:
         ordered = query.order_by(RecordRow.task_key, RecordRow.threads).limit(_MAX_RELATIVES)
         return list(map(Record.model_validate, session.scalars(ordered)))

@@ -38,6 +38,10 @@ class Arch(ABC):
         """Architectures that share a toolchain share this."""
         return self.kind
 
+    @property
+    def has_bfloat16_dots(self) -> bool:
+        return False
+
     @abstractmethod
     def can_run(self, other: Arch) -> bool: ...
 

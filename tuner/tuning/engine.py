@@ -119,9 +119,10 @@ class Engine:
             if default.outcome.message:
                 jobs.update_task(db, task, phase=Phase.ENDED, error=default.outcome.message)
             return
-        relatives = records.of_family(db, task.family, job.target)
+        names = parse_target(job.target).record_names
+        relatives = records.of_family(db, task.family, names)
         if not relatives:
-            alike = records.of_operator(db, bench.task.op, job.target)
+            alike = records.of_operator(db, bench.task.op, names)
             relatives = [own for own in alike if is_relative(bench.task, own.decoded_task)]
         relatives.sort(key=lambda record: unlikeness(bench.task, record.decoded_task))
         knowledge = Knowledge(

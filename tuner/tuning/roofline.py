@@ -27,6 +27,7 @@ _LIMIT_S = 30
 _WINOGRAD_SAVING = 4
 """F(4,3) multiplies 36 times where the direct sums do 144 times."""
 _BYTES_A_LANE = 4
+_BFLOAT16S_A_LANE = 2
 
 
 def measure_if_due(db: Database, resources: Resources) -> None:
@@ -67,5 +68,7 @@ def _least_cost(task: Task) -> float:
     width = max(main.dtype.size / DType.FLOAT32.size, 1)
     if any(name != DIRECT for name in algorithms(program, 1)):
         return width / _WINOGRAD_SAVING
+    if sum(tensor.dtype == DType.BFLOAT16 for tensor in program.inputs) > 1:
+        return width / _BFLOAT16S_A_LANE
     has_bytes = any(tensor.dtype.is_integer and tensor.dtype.is_narrow for tensor in program.inputs)
     return width / _BYTES_A_LANE if main.dtype.is_integer and has_bytes else width

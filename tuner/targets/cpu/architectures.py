@@ -40,6 +40,10 @@ class Architecture(Arch):
         """A condition or a narrow type in a vector takes as much room as a float32."""
         return self.vector_bytes // max(dtype.wide.size, DType.FLOAT32.size)
 
+    @property
+    def has_bfloat16_dots(self) -> bool:
+        return any(own.computes == "dot_bf16" for own in self.intrinsics)
+
     def intrinsic(self, computes: str, words: int = 1) -> Intrinsic | None:
         fitting = (own for own in self.intrinsics if (own.computes, own.words) == (computes, words))
         return next(fitting, None)

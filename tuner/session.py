@@ -78,7 +78,7 @@ class InferenceSession:
     ) -> None:
         if threads is None and (asked := getattr(sess_options, "intra_op_num_threads", 0)) > 0:
             threads = asked
-        options = read_options(log, server, target, threads, strict, name)
+        options = read_options(log, server, target, threads, strict, name, tolerance is not None)
         given = Given(path_or_bytes, input_shapes, constants, winograd, samples, carry, tolerance)
         self._provider = f"{options.target.kind.upper()}ExecutionProvider"
         self._warn_unless_among(providers or [self._provider])

@@ -15,6 +15,7 @@ import httpx
 from tuner.base.errors import InputError, TunerError, UnavailableError
 from tuner.schema.device_status import DeviceStatus
 from tuner.schema.job import Job
+from tuner.schema.precision import PrecisionPlan
 from tuner.schema.request import JobRequest
 from tuner.store.log import Entry, Warn, merge_into_log, parse_log
 from tuner.store.record import Record
@@ -84,6 +85,11 @@ class Client:
 
     def entries(self) -> list[Entry]:
         return [Entry(Record.model_validate(r), self._name) for r in self._all("/v1/records")]
+
+    def plans(self) -> list[PrecisionPlan]:
+        """The newest first."""
+        found = (job.get("precision") for job in self._all("/v1/jobs"))
+        return [PrecisionPlan.model_validate(plan) for plan in found if plan]
 
     def devices(self) -> list[DeviceStatus]:
         return list(map(DeviceStatus.model_validate, self._all("/v1/devices")))

@@ -63,7 +63,7 @@ def compile(
     `Module.stream` feeds back to inputs, as in `{"present.*": "past.*"}`. `tolerance` allows
     each float output that relative error on inputs like the samples, for more speed.
     """
-    options = read_options(log, server, target, threads, strict, name)
+    options = read_options(log, server, target, threads, strict, name, tolerance is not None)
     return compile_given(
         Given(workload, input_shapes, constants, winograd, samples, carry, tolerance), options
     ).module

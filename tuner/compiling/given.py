@@ -62,16 +62,19 @@ def read_options(
     threads: int | None = None,
     strict: bool = False,
     name: str | None = None,
+    has_tolerance: bool = False,
 ) -> Options:
     if name is not None:
         check_prefix(name)
-    entries, plans = _gather(log, server)
+    entries, plans = _gather(log, server, has_tolerance)
     found = resolve_target(target, entries, warnings.warn)
     threads = None if threads is None else thread_count(threads)
     return Options(entries, found, threads, bool(strict), name, plans)
 
 
-def _gather(log: Logs | None, server: str | None) -> tuple[list[Entry], list[PrecisionPlan]]:
+def _gather(
+    log: Logs | None, server: str | None, has_tolerance: bool
+) -> tuple[list[Entry], list[PrecisionPlan]]:
     paths = log if isinstance(log, Iterable) and not isinstance(log, str) else [log] if log else []
     entries: list[Entry] = []
     plans: list[PrecisionPlan] = []
@@ -84,6 +87,7 @@ def _gather(log: Logs | None, server: str | None) -> tuple[list[Entry], list[Pre
 
         with closing(Client(server)) as client:
             entries += client.entries()
+            plans += client.plans() if has_tolerance else []
     return entries, plans
 
 

@@ -14,7 +14,6 @@ import torch
 from torch.fx import Node
 
 from tuner.base.errors import InputError
-from tuner.compiling.building import build_folder
 from tuner.compiling.compile import cached_or_built
 from tuner.compiling.given import Options
 from tuner.compiling.workloads import Compilable, from_graph
@@ -95,6 +94,8 @@ class CompiledPart:
 
     def _compile(self, given: Sequence[Any], changes: Counter[int]) -> _Variant:
         def build(folder: Path) -> tuple[Compilable, bool]:
+            from tuner.compiling.building import build_folder  # A cached start needs none of it.
+
             constants = {at: array_of(given[at]) for at in digests}
             source = from_graph(self._imported(constants).graph, self._settings.winograd)
             return source, build_folder(folder, source, self._settings.options)

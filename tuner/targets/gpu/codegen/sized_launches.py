@@ -80,7 +80,7 @@ class _Tables:
             case Order.CHECK, (register, message):
                 text, shown = list(flow.messages)[message]
                 self.checks.append(Check(register, text.replace(VALUE_MARK, VALUE), shown))
-            case Order.RESERVE, (variable, register):
+            case Order.RESERVE, (variable, register, _):
                 self.memories.setdefault(self._variables[variable], []).append(register)
             case Order.RUN, (number,):
                 block = flow.blocks[number]

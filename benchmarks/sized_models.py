@@ -140,7 +140,7 @@ MODELS = {
         partial(_from_hub, "Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"),
         partial(_sentences, ["token_type_ids"]),
         [(1, 32), (1, 128), (8, 128)],
-        largest_error=0.1,  # A value that rounds the other way moves all later ones.
+        largest_error=0.2,  # Its own against float32: one rounding that differs moves all others.
     ),
     "distilbert": SizedModel(
         partial(

@@ -22,7 +22,7 @@ from tuner.measure import host_lock
 from tuner.nn.builder import Graph
 from tuner.nn.free_inputs import elements
 from tuner.precision import rewriting
-from tuner.precision.knapsack import Choices, Costs, Judges, Search
+from tuner.precision.knapsack import Choices, Costs, Errors, Judges, Search
 from tuner.precision.layers import find_layers, fingerprint
 from tuner.precision.samples import Arrays, Calibration, Case, calibrate, greatest_error
 from tuner.runtime.manifest import MANIFEST_FILE, RECORDS_FILE, PrecisionInfo, read_manifest
@@ -118,9 +118,12 @@ class PrecisionSearch:
     ) -> Iterator[PrecisionPlan]:
         """Ever slower ones. The last is all in float32."""
 
-        def judge(cases: Sequence[Case], mix: Choices) -> float:
+        def judge(cases: Sequence[Case], mix: Choices) -> Errors:
+            def run(feeds: Arrays) -> Arrays:
+                return module.run(self._switched(mix, feeds))
+
             with host_lock.working():
-                return greatest_error(lambda feeds: module.run(self._switched(mix, feeds)), cases)
+                return [greatest_error(run, [case]) for case in cases]
 
         module, seen, aside = (
             self._switchable_module,
@@ -139,7 +142,9 @@ class PrecisionSearch:
                 target=target,
                 threads=threads,
                 tolerance=self.tolerance,
-                error=max(judges.on_seen(mix), judges.on_kept_aside(mix)),
+                error=max(
+                    *(search.errors.get(mix) or judges.on_seen(mix)), *judges.on_kept_aside(mix)
+                ),
                 layers=[
                     LayerChoice(
                         layer=kind, precision=p, ms=own[p], float32_ms=own[Precision.FLOAT32]

@@ -6,6 +6,7 @@ the tolerance is always measured.
 
 import itertools
 import math
+import statistics
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,10 +17,14 @@ from tuner.system.activity import counting
 Choices = tuple[Precision, ...]
 Costs = Sequence[Mapping[Precision, float]]
 """For each layer, the milliseconds of each of its options."""
+Errors = Sequence[float]
 _Squares = dict[tuple[int, Precision], float]
 
 _MARGIN = 0.85
 """Of the tolerance, on the samples that the search sees. Others may be a little worse."""
+_DEVIATIONS = 4
+_MOST_SURPRISE = 3
+"""How many times the worst sample's error an unseen input's is ever taken to be."""
 _SMALLEST_GAIN = 0.97
 _FEWEST_GROUPS = 4
 _RETREAT = 8
@@ -30,11 +35,22 @@ _HUGE = 1e3
 
 @dataclass(frozen=True)
 class Judges:
-    """Each runs a mix, and gives its greatest error."""
+    """Each runs a mix, and gives its error on each of those samples."""
 
-    on_one: Callable[[Choices], float]
-    on_seen: Callable[[Choices], float]
-    on_kept_aside: Callable[[Choices], float]
+    on_one: Callable[[Choices], Errors]
+    on_seen: Callable[[Choices], Errors]
+    on_kept_aside: Callable[[Choices], Errors]
+
+
+def feared_error(errors: Errors) -> float:
+    """On another input. The more the samples' errors differ, the more that one's may."""
+    worst, usual = max(errors), statistics.median(errors)
+    if not 0 < usual <= worst < math.inf:
+        return _MOST_SURPRISE * worst
+    # On a logarithmic scale, and upwards only: samples that are easy tell nothing about hard ones.
+    squares = [math.log(error / usual) ** 2 for error in errors if error >= usual]
+    likely = usual * math.exp(_DEVIATIONS * math.sqrt(statistics.fmean(squares)))
+    return min(max(likely, worst / _MARGIN), _MOST_SURPRISE * worst)
 
 
 @dataclass
@@ -46,18 +62,18 @@ class Search:
     tolerance: float
     most_runs: int
     """For the errors of single layers. With more layers than that, groups are measured."""
-    errors: dict[Choices, float] = field(default_factory=dict)
+    errors: dict[Choices, Errors] = field(default_factory=dict)
 
     @property
     def tried(self) -> list[Mix]:
-        return [Mix(ms=self.ms(mix), error=min(e, _HUGE)) for mix, e in self.errors.items()]
+        return [Mix(ms=self.ms(mix), error=min(max(e), _HUGE)) for mix, e in self.errors.items()]
 
     def ms(self, mix: Choices) -> float:
         return sum(own[precision] for own, precision in zip(self.costs, mix, strict=True))
 
     def mixes(self) -> Iterator[Choices]:
         """Ever slower ones that pass on all samples, for as long as the caller rejects them."""
-        fastest = min(self._fastest(), key=self._error)
+        fastest = min(self._fastest(), key=self._feared)
         if self._passes(fastest):
             yield fastest
         *path, in_float32 = self._path(self._squares())
@@ -67,16 +83,16 @@ class Search:
             path = path[1 + len(path) // _RETREAT :]
         yield in_float32
 
-    def _error(self, mix: Choices) -> float:
+    def _feared(self, mix: Choices) -> float:
         if mix not in self.errors:
             self.errors[mix] = self.judges.on_seen(mix)
-        return self.errors[mix]
+        return feared_error(self.errors[mix])
 
     def _is_close(self, mix: Choices) -> bool:
-        return self._error(mix) <= _MARGIN * self.tolerance
+        return self._feared(mix) <= self.tolerance
 
     def _passes(self, mix: Choices) -> bool:
-        return self._is_close(mix) and self.judges.on_kept_aside(mix) <= self.tolerance
+        return self._is_close(mix) and max(self.judges.on_kept_aside(mix)) <= self.tolerance
 
     def _gainful(self, layer: int) -> list[Precision]:
         own = self.costs[layer]
@@ -110,7 +126,7 @@ class Search:
         squares: _Squares = {(n, Precision.FLOAT32): 0.0 for n in order}
         for precision, group in counting("measuring each layer's error", groups, len(groups)):
             mix = tuple(precision if n in group else Precision.FLOAT32 for n in range(len(order)))
-            error = min(self.judges.on_one(mix), _HUGE)
+            error = min(*self.judges.on_one(mix), _HUGE)
             squares |= {(n, precision): error**2 / len(group) for n in group}
         return squares
 

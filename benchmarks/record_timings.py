@@ -19,8 +19,9 @@ WORKLOADS = {
     "matmul": {"op": "matmul", "m": 200, "k": 512, "n": 256},
     "conv": {"op": "conv2d", "n": 1, "c": 48, "h": 21, "w": 21, "k": 96, "kernel": 3, "pad": 1}
     | {"winograd": False},
-    "depthwise": {"op": "conv2d", "n": 1, "c": 96, "h": 56, "w": 56, "k": 96, "groups": 96}
-    | {"kernel": 3, "pad": 1},
+    # Chosen because its default was not the best. For most workloads it is, or nearly.
+    "grouped": {"op": "conv2d", "n": 1, "c": 256, "h": 19, "w": 19, "k": 256, "kernel": 3, "pad": 1}
+    | {"groups": 8, "bias": True, "activation": "relu"},
 }
 THREADS = 2
 

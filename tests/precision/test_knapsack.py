@@ -5,7 +5,7 @@ import math
 
 import pytest
 
-from tuner.precision.knapsack import Judges, Search
+from tuner.precision.knapsack import Judges, Search, feared_error
 from tuner.schema.precision import Precision
 
 FULL, HALF, BYTES = Precision.FLOAT32, Precision.BFLOAT16, Precision.INT8
@@ -19,8 +19,12 @@ def error(mix):
     return math.hypot(*(rounding[p] * own for p, own in zip(mix, SENSITIVITIES, strict=True)))
 
 
-def search(tolerance, aside=error, costs=COSTS, most_runs=100):
-    return Search(costs, ["layer"] * len(costs), Judges(error, error, aside), tolerance, most_runs)
+def search(tolerance, aside=error, costs=COSTS, shares=(1,)):
+    def seen(mix):
+        return [share * error(mix) for share in shares]
+
+    judges = Judges(lambda mix: [error(mix)], seen, lambda mix: [aside(mix)])
+    return Search(costs, ["layer"] * len(costs), judges, tolerance, 100)
 
 
 @pytest.mark.parametrize("tolerance", [0.005, 0.02, 0.05, 0.1, 0.5])
@@ -34,6 +38,27 @@ def test_it_comes_close_to_the_best_of_all_mixes(tolerance):
 def test_samples_that_are_kept_aside_can_veto():
     found = next(search(0.1, aside=lambda mix: 3 * error(mix)).mixes())
     assert 0 < 3 * error(found) <= 0.1
+
+
+@pytest.mark.parametrize(
+    ("errors", "least", "most"),
+    [
+        ([1, 1, 1], 1.17, 1.18),
+        ([0.001, 0.95, 0.95, 1], 1.17, 1.18),
+        ([0.4, 0.5, 0.6, 0.7, 1], 2, 2.5),
+        ([1e-9, 1e-9, 1], 3, 3),
+        ([0, 0, 1], 3, 3),
+        ([0, 0], 0, 0),
+        ([1, math.inf], math.inf, math.inf),
+    ],
+)
+def test_the_more_the_samples_differ_the_more_is_feared_of_others(errors, least, most):
+    assert least <= feared_error(errors) <= most
+
+
+def test_samples_that_differ_much_leave_room_for_a_worse_one():
+    alike, varied = (next(search(0.1, shares=s).mixes()) for s in ([1, 1, 1], [0.3, 0.5, 1]))
+    assert 2.5 * error(varied) <= 0.1 < 2.5 * error(alike)
 
 
 def test_the_last_resort_is_float32():

@@ -31,6 +31,7 @@ class RecordedSpace(Space):
             program, backend_for(parse_target(header["target"]).arch), header["threads"]
         )
         # The first row is the default. It is left out, so that neither side starts from it.
+        self.default_time = rows[0][0]
         replayed = [(Space.candidate(self, made), made, time) for time, made in rows[1:]]
         self.recorded = {c.key: c for c, made, _ in replayed if c.decisions == made}
         self.times = {c.key: time for c, made, time in replayed if c.decisions == made}
@@ -64,6 +65,11 @@ def test_the_search_beats_random_sampling_at_an_equal_budget(space):
     rng, times = random.Random(0), list(space.times.values())
     by_chance = statistics.mean(min(rng.sample(times, BUDGET)) for _ in range(500))
     assert statistics.mean(min(search(space, seed)) for seed in range(3)) < 0.98 * by_chance
+
+
+def test_the_search_beats_its_default_where_the_estimate_errs():
+    space = RecordedSpace("grouped")
+    assert all(min(search(space, seed)) < 0.95 * space.default_time for seed in range(3))
 
 
 def test_the_search_is_a_function_of_its_seed_and_the_trials(space):

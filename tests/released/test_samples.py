@@ -33,6 +33,8 @@ from tuner.targets.target import parse_target
 
 CORRECTED = {"0.1.0": ("grid_sample", "roi_align")}
 """Their expressions gave wrong results then. The changelog says to tune them again."""
+RECUT = {"0.1.0": ("encoder_layer",)}
+"""Some of their tasks have since been joined into one. The changelog says the same."""
 UNRELEASED_STEPS = {"pack_codes", "soften_in_blocks", "tensorize"}
 """The next release's sample empties this."""
 X = np.arange(24, dtype=np.float32).reshape(3, 8)
@@ -51,7 +53,11 @@ def stored_records(log):
 def test_each_operator_keeps_the_key_that_its_records_are_found_by(sample):
     for line in (sample / "keys.jsonl").read_text().splitlines():
         spec, keys = json.loads(line)
-        assert (task_keys(spec) == keys) != (spec["op"] in CORRECTED.get(sample.name, ())), spec
+        now = task_keys(spec)
+        if spec["op"] in RECUT.get(sample.name, ()):
+            assert len(set(now) - set(keys)) <= 1, spec
+        else:
+            assert (now == keys) != (spec["op"] in CORRECTED.get(sample.name, ())), spec
 
 
 def test_every_step_has_a_sample():

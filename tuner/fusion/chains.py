@@ -14,7 +14,7 @@ from tuner.schedule.soft_sums import SoftSum, find_soft_sum
 
 LARGE_BYTES = 2 << 20
 """A smaller intermediate stays in the cores' own caches anyway."""
-_LARGE_SCORES_BYTES = 128 << 10
+LARGE_SCORES_BYTES = 128 << 10
 """Less, since attention's three steps would each share out the scores among the cores anew."""
 _FEWEST_ROWS = 64
 _GROWTH = 64
@@ -29,7 +29,7 @@ def is_worth_blocks(tensor: Tensor, large_bytes: int = LARGE_BYTES) -> bool:
 def large_attentions(statements: Mapping[str, Statement]) -> Iterator[SoftSum]:
     for statement in [own for own in statements.values() if own.combine == Op.ADD]:
         found = find_soft_sum(statement, statements)
-        if found and is_worth_blocks(statements[found.product.tensor], _LARGE_SCORES_BYTES):
+        if found and is_worth_blocks(statements[found.product.tensor], LARGE_SCORES_BYTES):
             yield found
 
 

@@ -32,6 +32,7 @@ SPELLED_OUT = """
 
 @pytest.fixture
 def any_size(monkeypatch):
+    monkeypatch.setattr(chains, "LARGE_BYTES", 0)
     monkeypatch.setattr(chains, "LARGE_SCORES_BYTES", 0)
 
 

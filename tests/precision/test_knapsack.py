@@ -15,7 +15,7 @@ COSTS = [{FULL: size, HALF: size / 2, BYTES: size / 4} for size in SIZES]
 
 
 def error(mix):
-    rounding = {FULL: 0, HALF: 0.001, BYTES: 0.01}
+    rounding = {FULL: 0, HALF: 0.001, BYTES: 0.01, Precision.INT8_SMOOTH: 0.01}
     return math.hypot(*(rounding[p] * own for p, own in zip(mix, SENSITIVITIES, strict=True)))
 
 
@@ -68,3 +68,8 @@ def test_the_last_resort_is_float32():
 def test_what_is_no_faster_is_not_rounded():
     costs = [COSTS[0] | {HALF: 8, BYTES: 9}, *COSTS[1:]]
     assert next(search(0.9, costs=costs).mixes()) == (FULL, *[BYTES] * 5)
+
+
+def test_smoothing_may_be_timed_as_a_gain_where_plain_bytes_are_not():
+    costs = [{FULL: 8, BYTES: 8, Precision.INT8_SMOOTH: 4}, *COSTS[1:]]
+    assert error(next(search(0.02, costs=costs).mixes())) <= 0.02

@@ -108,7 +108,7 @@ class Search:
         twins = Precision.INT8, Precision.INT8_SMOOTH
         for twin in twins:
             yield tuple(
-                twin if p in twins and twin in self.costs[n] else p for n, p in enumerate(mix)
+                twin if p in twins and twin in self._gainful(n) else p for n, p in enumerate(mix)
             )
 
     def _squares(self) -> _Squares:

@@ -23,6 +23,8 @@ SWITCHES = "\0precisions"
 """The input that chooses each layer's precision, by its position among that layer's options."""
 _NARROWEST_CHANNEL = 1 / 32
 """Of the widest one's range. A channel that was quiet in the samples may not be so later."""
+_HEADROOM = 1.5
+"""Above the samples' range. The search sees what coarser steps cost, but not what clamping will."""
 _TINY = float(np.finfo(np.float32).tiny)
 _MOST_CODE = 127
 
@@ -122,6 +124,7 @@ class _Rewriter:
         if is_smooth:
             # Half of a channel's excess, on a logarithmic scale, moves into its weights.
             shares = np.maximum(np.sqrt(seen.peaks / peak), _NARROWEST_CHANNEL)
+        peak *= _HEADROOM
         steps = (shares * (peak / greatest)).astype(np.float32)
         factors = self._graph.constant(1 / steps)
         codes = self._once((x, along, is_smooth), lambda: self._graph.define(x.shape, rounded))

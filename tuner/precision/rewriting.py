@@ -23,6 +23,8 @@ SWITCHES = "\0precisions"
 """The input that chooses each layer's precision, by its position among that layer's options."""
 _NARROWEST_CHANNEL = 1 / 32
 """Of the widest one's range. A channel that was quiet in the samples may not be so later."""
+_NARROWEST_RECTIFIED = 1 / 2
+"""Such a channel detects a feature, and is silent in all samples that lack it."""
 _HEADROOM = 1.5
 """Above the samples' range. The search sees what coarser steps cost, but not what clamping will."""
 _TINY = float(np.finfo(np.float32).tiny)
@@ -123,7 +125,8 @@ class _Rewriter:
         peak, shares = max(float(seen.peaks.max()), _TINY * greatest), np.ones_like(seen.peaks)
         if is_smooth:
             # Half of a channel's excess, on a logarithmic scale, moves into its weights.
-            shares = np.maximum(np.sqrt(seen.peaks / peak), _NARROWEST_CHANNEL)
+            narrowest = _NARROWEST_CHANNEL if seen.is_signed else _NARROWEST_RECTIFIED
+            shares = np.maximum(np.sqrt(seen.peaks / peak), narrowest)
         peak *= _HEADROOM
         steps = (shares * (peak / greatest)).astype(np.float32)
         factors = self._graph.constant(1 / steps)

@@ -7,7 +7,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -130,7 +130,7 @@ class PrecisionSearch:
             self._calibration.seen,
             self._calibration.kept_aside,
         )
-        judges = Judges(*(partial(judge, cases) for cases in (seen[:1], seen, aside)))
+        judges = Judges(*(cache(partial(judge, cases)) for cases in (seen[:1], seen, aside)))
         start = time.monotonic()
         judges.on_one((Precision.FLOAT32,) * len(self.layers))
         most_runs = int(seconds / (time.monotonic() - start))
@@ -142,9 +142,7 @@ class PrecisionSearch:
                 target=target,
                 threads=threads,
                 tolerance=self.tolerance,
-                error=max(
-                    *(search.errors.get(mix) or judges.on_seen(mix)), *judges.on_kept_aside(mix)
-                ),
+                error=max(*judges.on_seen(mix), *judges.on_kept_aside(mix)),
                 layers=[
                     LayerChoice(
                         layer=kind, precision=p, ms=own[p], float32_ms=own[Precision.FLOAT32]

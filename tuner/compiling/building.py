@@ -125,7 +125,8 @@ def first_that_work(
     calls, chosen = build.graph.distinct, dict[str, tuple[Choice, BuiltKernel]]()
     while pending := {key: next(build.choices[key]) for key in calls if key not in chosen}:
         if strict:
-            tunable = (key for key in pending if key not in build.untunable)
+            exempt = build.untunable | {key for key in pending if pending[key].is_excused}
+            tunable = (key for key in pending if key not in exempt)
             _check_tuned([(calls[key].task.label, pending[key]) for key in tunable])
         orders = [
             Order(calls[key], [choice.steps], trusts_defaults and choice.entry is None)

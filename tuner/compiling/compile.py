@@ -58,7 +58,7 @@ def compile(
 
     `constants` fixes inputs now, so that they are folded and packed. `input_shapes` binds a
     model's symbolic sizes, and the others stay free. `samples` are real inputs, whose sizes the
-    default schedules aim at. Without `winograd`, every convolution is computed directly. With
+    default schedules aim at. Without `winograd`, every layer is computed directly. With
     `strict`, a kernel that has no record of its own is an error. `carry` names the outputs that
     `Module.stream` feeds back to inputs, as in `{"present.*": "past.*"}`. `tolerance` allows
     each float output that relative error on inputs like the samples, for more speed.

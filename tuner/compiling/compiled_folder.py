@@ -5,6 +5,7 @@ import pickle
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from itertools import chain, groupby
 from pathlib import Path
 from typing import Any
 
@@ -133,11 +134,11 @@ def _packed_weights(
 ) -> Iterator[Array]:
     """A few at a time, so that no second copy of a model's weights is ever held."""
 
-    def packed(place: Place) -> Array:
-        if not isinstance(place, Prepared):
-            assert isinstance(place, Slot)
-            return constants[place.number]
-        call = plan.graph.calls[place.call]
+    def packed(places: Sequence[Place]) -> list[Array]:
+        prepared = [place for place in places if isinstance(place, Prepared)]
+        if not prepared:
+            return [constants[place.number] for place in places if isinstance(place, Slot)]
+        call = plan.graph.calls[prepared[0].call]
         program: Program = pickle.loads(kernels[call.task.key].packing)
         given = {
             tensor.name: (constants[slot.number], shape_at(tensor.shape))
@@ -145,11 +146,13 @@ def _packed_weights(
             if slot.role == Role.CONSTANT
         }
         arrays = {name: contiguous(array).reshape(shape) for name, (array, shape) in given.items()}
-        result = _compute(program, place.statement, arrays)
+        results = [_compute(program, place.statement, arrays) for place in prepared]
         release(*(array for array, _ in given.values()))
-        return result
+        return results
 
-    return map_ahead(packed, plan.stored)
+    # What one call has prepared shares intermediate results.
+    runs = groupby(plan.stored, lambda place: place.call if isinstance(place, Prepared) else place)
+    return chain.from_iterable(map_ahead(packed, (list(run) for _, run in runs)))
 
 
 def _compute(program: Program, name: str, arrays: dict[str, Array]) -> Array:

@@ -2,18 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from tuner.base.errors import ScheduleError
 from tuner.compiling.relatives import carried_over, is_relative, unlikeness
 from tuner.compiling.workbench import Workbench, plain
+from tuner.schedule.pair_products import pair_products
 from tuner.schema.trial import Steps
 from tuner.store.log import Entry, Warn
 from tuner.store.record import Record
 from tuner.system import host
 from tuner.targets.target import Target
-from tuner.tasks.task import Task
+from tuner.tasks.task import Task, has_window
 
 _SIMILAR_TRIED = 3
 
@@ -25,6 +26,8 @@ class Choice:
     steps: Steps | None
     """None for the default, which is worked out where it is built."""
     entry: Entry | None = None
+    is_excused: bool = False
+    """From `strict`: the task was tuned, but this compile rules the winner's algorithm out."""
 
 
 def resolve_threads(keys: Sequence[str], target: Target, entries: Sequence[Entry]) -> int:
@@ -45,6 +48,8 @@ def choices(
     """Best first, whatever the entries' order. `keys` are the task's, the closest match first."""
     task, threads, names = bench.task, bench.threads, target.record_names
     ours = _winners_first([entry for entry in entries if entry.record.target in names])
+    if not (task.program.may_use_winograd or has_window(task.program)):
+        keys = [*keys, replace(task, program=replace(task.program, may_use_winograd=True)).key]
     exact = [
         entry
         for key in dict.fromkeys(keys)
@@ -52,6 +57,11 @@ def choices(
         if (entry.record.task_key, entry.record.threads) == (key, threads)
     ]
     for entry in exact:
+        is_paired = any(step[0] == pair_products.__name__ for step in entry.record.steps if step)
+        if is_paired and not bench.may_use_winograd:
+            needs = "constant weights and Winograd's algorithm"
+            yield Choice("default", f"{entry.origin} needs {needs}", None, is_excused=True)
+            continue
         reason = f"{entry.origin}: {entry.record.ms:.4g} ms{_evidence(entry.record.trials)}"
         yield Choice("tuned", reason, entry.record.steps, entry)
 

@@ -44,13 +44,16 @@ class Workbench:
         self.duplicates: set[Key] = set()
         """Candidates whose source is that of a trial."""
 
+    @property
+    def may_use_winograd(self) -> bool:
+        """Weights that are passed to each run would be transformed on each."""
+        program = self.task.program
+        return program.may_use_winograd and program.constant_inputs <= self.fixed
+
     @cached_property
     def space(self) -> Space:
-        program = self.task.program
-        # Weights that are passed to each run would be transformed on each.
-        is_worth_it = program.may_use_winograd and program.constant_inputs <= self.fixed
         effort = QUICK if self.task.is_in_model else THOROUGH
-        program = replace(program, may_use_winograd=is_worth_it)
+        program = replace(self.task.program, may_use_winograd=self.may_use_winograd)
         return Space(program, self.backend, self.threads, effort)
 
     @cached_property

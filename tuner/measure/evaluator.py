@@ -14,6 +14,7 @@ from tuner.base.dtypes import DType
 from tuner.ir.functions import REDUCERS, Array
 from tuner.ir.program import Axis, Input, Program, Statement
 from tuner.ir.subscripts import Integers, evaluate_index
+from tuner.ir.sums import has_random_signs, is_filter
 from tuner.ir.value import Call, Const, FromIndex, Holds, Load, Op, Read, Take, Value, identity
 from tuner.measure.arithmetic import (
     EXACT,
@@ -26,7 +27,6 @@ from tuner.measure.arithmetic import (
     rounded,
 )
 from tuner.measure.problem import Launch
-from tuner.measure.sums import has_random_signs, is_filter
 
 _SHORT_SUM_EPSILONS = 2
 """A few roundings may all go one way, which a random walk would not allow for."""

@@ -10,14 +10,15 @@ import numpy as np
 
 from tuner.base.dtypes import DType
 from tuner.ir.functions import Array
+from tuner.ir.layers import may_have_dense_layer
 from tuner.ir.program import Program, Statement
 from tuner.ir.subscripts import Integers
+from tuner.ir.sums import has_random_signs, is_filter, long_sums, terms_needed
 from tuner.ir.value import Op
 from tuner.measure.arithmetic import greatest_whole
 from tuner.measure.evaluator import Evaluator, TooCostlyError
 from tuner.measure.pick_problem import pick_problem
 from tuner.measure.problem import Expected, Launch, Problem
-from tuner.measure.sums import has_random_signs, is_filter, long_sums, terms_needed
 
 MAX_TERMS = 1 << 23
 MAX_CHECKED_ELEMENTS = 1 << 17
@@ -34,6 +35,8 @@ _GREATEST_WHOLE = 15
 _SPIKES_A_SUM = 64
 _WINDOWS_AN_OUTLIER = 12
 """About a quarter of the tiles then hold one."""
+_ROWS_AN_OUTLIER = 2
+"""Times the above, for a dense layer, whose tiles are eight rows."""
 _FILTER_TERMS = 1 << 20
 _WIDEST_TOLERANCE = 0.25
 """Of an output's usual size."""
@@ -98,9 +101,11 @@ def _finite_share(problem: Problem) -> float:
 
 
 def _for_filters(program: Program, launch: Launch) -> Iterator[Problem]:
-    """Outliers make Winograd's algorithm compute some tiles directly, the last among them."""
+    """Outliers make Winograd's algorithms compute some tiles directly, the last among them."""
     filters = [s for s in program.statements if is_filter(program, s)]
     depths = [s.work // math.prod(s.extents) for s in filters if len(s.reduce_axes) == 3]
+    if program.may_use_winograd and may_have_dense_layer(program):
+        depths = depths or [_ROWS_AN_OUTLIER * max(s.terms for s in program.statements)]
     if launch.constants and depths:
         probe = replace(launch, outlier_share=1 / (_WINDOWS_AN_OUTLIER * max(depths)))
         evaluator = _evaluator(program, _inputs(program, probe), probe)

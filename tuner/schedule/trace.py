@@ -12,6 +12,7 @@ from tuner.ir.program import Program
 from tuner.schedule import loop_steps, program_steps, type_steps
 from tuner.schedule.contraction import stage_contraction
 from tuner.schedule.pack_codes import pack_codes
+from tuner.schedule.pair_products import pair_products
 from tuner.schedule.soften_in_blocks import soften_in_blocks
 from tuner.schedule.tensorize import pack_terms, tensorize
 from tuner.schedule.tree import Domain, unscheduled
@@ -24,6 +25,7 @@ Step = Sequence[Any]
 
 STEPS: dict[str, Callable[..., Domain]] = {
     "winograd": winograd,
+    "pair_products": pair_products,
     "inline": program_steps.inline,
     "fuse": program_steps.fuse,
     "stage_read": program_steps.stage_read,

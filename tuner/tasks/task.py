@@ -11,6 +11,7 @@ from typing import Any
 from tuner.base.dtypes import DType
 from tuner.base.errors import InputError
 from tuner.ir.index import Atom, Div, Index, Mod, atom_index, linear, variable
+from tuner.ir.layers import may_have_dense_layer
 from tuner.ir.program import Axis, Input, Program, Statement, byte_size
 from tuner.ir.sized import at_sizes
 from tuner.ir.sizes import Size, Values, decode_size, encode_size, value_of
@@ -163,9 +164,13 @@ def _extents(statement: Statement, rank: int) -> dict[str, int]:
 
 
 def without_winograd(program: Program) -> Program:
-    """One with no 3x3 window stays as it is, so that its records apply either way."""
-    windows = ([axis.size for axis in s.reduce_axes].count(3) for s in program.statements)
-    return replace(program, may_use_winograd=max(windows) < 2)
+    """One that has no use for his algorithms stays as it is, so its records apply either way."""
+    has_use = has_window(program) or may_have_dense_layer(program)
+    return replace(program, may_use_winograd=not has_use)
+
+
+def has_window(program: Program) -> bool:
+    return any([axis.size for axis in s.reduce_axes].count(3) >= 2 for s in program.statements)
 
 
 def key_of(canonical: Mapping[str, Json]) -> str:

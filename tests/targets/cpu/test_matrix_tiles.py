@@ -86,7 +86,7 @@ def test_defaults_use_them_for_many_rows(arch, dtype, name):
 
 def test_cpu_never_stands_for_them(monkeypatch):
     monkeypatch.setattr(host, "missing_features", lambda *_: [])
-    assert host_target().arch.name == "x86-64-v4-bf16"
+    assert host_target().arch.name == "x86-64-v4-zen"
 
 
 def run_module(arch, way, taken_as_met=()):

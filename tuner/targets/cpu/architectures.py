@@ -1,6 +1,7 @@
 """The processor architectures that code can be generated for."""
 
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 
 from tuner.base.dtypes import DType
 from tuner.system import host
@@ -10,6 +11,15 @@ from tuner.targets.kind import Arch
 
 KIB = 1024
 LINE_BYTES = 64
+
+
+class Adders(Enum):
+    """Whether float vectors are added by units of their own, beside those that multiply."""
+
+    SHARED = auto()
+    UNKNOWN = auto()
+    """On some of its processors. Only timing tells."""
+    OWN = auto()
 
 
 @dataclass(frozen=True)
@@ -31,6 +41,9 @@ class Architecture(Arch):
     former_names: tuple[str, ...] = ()
     is_by_name_only: bool = False
     """No processor has run its intrinsics yet, so `cpu` never stands for it."""
+    marks: frozenset[str] = frozenset()
+    """Features that its code does not use, but that tell the processors which it suits."""
+    adders: Adders = Adders.SHARED
 
     @property
     def build_queue(self) -> str:
@@ -67,7 +80,9 @@ _V4_FLAGS = ("-march=x86-64-v4", "-mtune=skylake-avx512", "-mprefer-vector-width
 _AVX512 = Architecture(
     "x86-64-v4", "x86_64", 64, 32, True, _V4, _V4_FLAGS, sets.AVX2, l2_bytes=1024 * KIB
 )
-_AVX2 = Architecture("x86-64-v3", "x86_64", 32, 16, True, _V3, _V3_FLAGS, sets.AVX2)
+_AVX2 = Architecture(
+    "x86-64-v3", "x86_64", 32, 16, True, _V3, _V3_FLAGS, sets.AVX2, adders=Adders.UNKNOWN
+)
 _SSE2 = Architecture("x86-64", "x86_64", 16, 16, False, frozenset(), ("-march=x86-64",), sets.SSE2)
 _NEON = Architecture(
     "aarch64", "aarch64", 16, 32, True, frozenset(), ("-march=armv8-a",), sets.NEON
@@ -86,6 +101,13 @@ _BF16 = replace(
     compiler_flags=(*_VNNI.compiler_flags, "-mavx512bf16"),
     intrinsics=sets.AVX512_BF16 + _VNNI.intrinsics,
     former_names=(_VNNI.name,),
+)
+_ZEN = replace(
+    _BF16,
+    former_names=(_BF16.name, _VNNI.name),
+    name="x86-64-v4-zen",
+    marks=frozenset({"sse4a"}),
+    adders=Adders.OWN,
 )
 _AVX_VNNI = replace(
     _AVX2,
@@ -125,6 +147,7 @@ ARCHITECTURES = {
     arch.name: arch
     for arch in (
         _AMX,
+        _ZEN,
         _BF16,
         _VNNI,
         _AVX512,

@@ -10,7 +10,8 @@ from tuner.targets.kind import Ability, FoundDevice, Kind
 
 def _device() -> FoundDevice:
     for arch in ARCHITECTURES.values():
-        if not (arch.is_by_name_only or arch.missing_features()):
+        lacking = host.missing_features(arch.machine, arch.features | arch.marks)
+        if not (arch.is_by_name_only or lacking):
             return FoundDevice(arch, host.cpu_model())
     raise InputError(f"this machine's architecture, {host.machine()}, is not supported")
 

@@ -38,6 +38,7 @@ from tuner.targets.cpu.lower.reuse_results import reuse_results
 from tuner.targets.cpu.lower.share_loads import share_loads
 from tuner.targets.cpu.lower.sum_tiles import sum_tiles
 from tuner.targets.cpu.lower.transpose_blocks import transpose_blocks
+from tuner.targets.cpu.lower.unswitch_sums import unswitch_sums
 from tuner.targets.cpu.lower.vectorize_loops import vectorize_loops
 
 CONVENTIONS = Conventions(foreign_marks=(Threads, DoubleBuffer))
@@ -90,7 +91,10 @@ def _lower_stage(stage: Stage, intrinsics: Sequence[Intrinsic]) -> Stage:
 
 def _hiding_waits(stage: Stage) -> Stmt:
     """Overlaps memory and arithmetic, before other passes take each tile's loop nest apart."""
-    buffers, body = (stage.writes, *stage.also_writes, *stage.reads), _simplify(stage.body)
+    buffers, body = (
+        (stage.writes, *stage.also_writes, *stage.reads),
+        unswitch_sums(_simplify(stage.body)),
+    )
     large = [buffer for buffer in buffers if value_of(buffer.bytes) >= _LARGE_BYTES]
     if weights := [buffer.name for buffer in large if buffer.scope == Scope.PREPARED]:
         body = prefetch_weights(body, weights)

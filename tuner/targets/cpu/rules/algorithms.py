@@ -1,14 +1,18 @@
 """A processor's ways to express a task: also by its intrinsics."""
 
+import math
 from contextlib import suppress
 
 from tuner.base.errors import ScheduleError
 from tuner.fusion.inlining import simplified
+from tuner.ir.layers import DenseLayer, find_dense_layer
 from tuner.ir.program import Program, Statement
 from tuner.ir.sizes import ceil_div
-from tuner.ir.value import DOTS, Op
+from tuner.ir.sums import long_sums
+from tuner.ir.value import DOTS, Op, loads
 from tuner.schedule.codes import find_coded_layer, whole_products
 from tuner.schedule.pack_codes import integer_products, pack_codes
+from tuner.schedule.pair_products import pair_products
 from tuner.schedule.program_steps import inline
 from tuner.schedule.soft_sums import soft_sums
 from tuner.schedule.soften_in_blocks import soften_in_blocks
@@ -17,12 +21,16 @@ from tuner.schedule.trace import Trace
 from tuner.schedule.tree import unscheduled
 from tuner.schedule.updates import update_in_place
 from tuner.search.algorithms import DIRECT, algorithms, inline_into_epilogue
-from tuner.targets.cpu.architectures import Architecture
+from tuner.targets.cpu.architectures import Adders, Architecture
 from tuner.targets.cpu.intrinsics import Intrinsic
 from tuner.targets.cpu.rules.matrix_rule import row_axis
+from tuner.targets.cpu.rules.pair_rule import tile_rows
 
 _ATTENTION_BLOCKS = ((32, 128), (48, 192))
 """Of queries and of keys. Larger ones gain 1%, and skip less of what is masked."""
+_FEWEST_PAIRED_ROWS = 16
+_MOST_COPIES = 4
+"""Pairing stores each row's whole window."""
 _RUNS = {2: "pairs", 4: "quads"}
 """The algorithms' names, by the terms in a word."""
 
@@ -44,6 +52,8 @@ def cpu_algorithms(program: Program, arch: Architecture, threads: int) -> dict[s
         is_new = own.computes in DOTS and _name(own) not in found
         if is_new and (packed := _by_intrinsic(found[DIRECT], main, own)):
             found[_name(own)] = packed
+    if arch.adders != Adders.SHARED and (paired := _in_pairs(found[DIRECT], arch)):
+        found["paired"] = paired
     return found
 
 
@@ -83,6 +93,23 @@ def _in_key_blocks(program: Program) -> dict[str, Trace]:
         for name in names:
             trace.apply(soften_in_blocks, name, queries, keys, f"{name}_soft")
     return found
+
+
+def _in_pairs(direct: Trace, arch: Architecture) -> Trace | None:
+    trace, program = Trace(direct.tree, direct.steps), direct.program
+    # A long sum is checked on whole numbers, for which only plain products are exact.
+    is_allowed = program.may_use_winograd and not long_sums(program)
+    for statement in program.statements if is_allowed else ():
+        if (found := find_dense_layer(program, statement)) and _may_gain_by_pairs(program, found):
+            trace.apply(pair_products, statement.name, tile_rows(arch), f"{statement.name}_p")
+            inline_into_epilogue(trace, statement)
+    return trace if len(trace.steps) > len(direct.steps) else None
+
+
+def _may_gain_by_pairs(program: Program, found: DenseLayer) -> bool:
+    rows = math.prod(axis.extent for axis in found.rows)
+    given = sum(math.prod(program.tensor(own.tensor).extents) for own in loads(found.data))
+    return rows >= _FEWEST_PAIRED_ROWS and rows * found.terms <= _MOST_COPIES * given
 
 
 def _by_intrinsic(direct: Trace, main: Statement, own: Intrinsic) -> Trace | None:

@@ -15,6 +15,7 @@ from tuner.targets.cpu.rules.chain_rule import chain_rules
 from tuner.targets.cpu.rules.coded_rule import coded_rules
 from tuner.targets.cpu.rules.guard_rule import GuardRule
 from tuner.targets.cpu.rules.matrix_rule import matrix_rules
+from tuner.targets.cpu.rules.pair_rule import pair_rules
 from tuner.targets.cpu.rules.pick_rule import PickRule
 from tuner.targets.cpu.rules.row_rule import RowRule
 from tuner.targets.cpu.rules.soft_rule import soft_rules
@@ -35,6 +36,8 @@ def cpu_rules(start: Trace, arch: Architecture, threads: int) -> dict[str, Rule[
     special, rest = coded_rules(start, groups, arch, threads)
     if not special:
         special, rest = matrix_rules(start, groups, arch, threads)
+    if not special:
+        special, rest = pair_rules(start, groups, arch, threads)
     if not special:
         special, rest = chain_rules(program, groups, arch, threads)
     return softened | special | dict(_rule(program, group, arch, threads) for group in rest)

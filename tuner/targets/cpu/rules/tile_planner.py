@@ -14,7 +14,7 @@ from tuner.schedule.access import Access, accesses
 from tuner.search.chooser import Chooser
 from tuner.targets.cpu.architectures import Architecture
 from tuner.targets.cpu.intrinsics import Intrinsic
-from tuner.targets.cpu.rules.blocks import count_pieces, cut, cuts, small_extent
+from tuner.targets.cpu.rules.blocks import Sizes, count_pieces, cut, cuts, small_extent
 from tuner.targets.cpu.rules.streaming import fitting_lanes, is_worth_threads
 from tuner.targets.cpu.rules.tile_plan import (
     Frame,
@@ -29,7 +29,6 @@ from tuner.targets.cpu.rules.tile_plan import (
 
 _FEWEST_ACCUMULATORS = 8
 """Two units with a latency of four need this many sums in flight."""
-_REDUCTION_BLOCKS = (1024, 512, 256, 128)
 _LARGEST_WINDOW = 9
 _MAX_TILE_STATEMENTS = 256
 """More only fills the instruction cache, and takes seconds to compile."""
@@ -42,6 +41,8 @@ _MAX_PACKED_OPERANDS = 4
 
 
 class TilePlanner:
+    _reduction_blocks: tuple[int, ...] = (1024, 512, 256, 128)
+
     def __init__(
         self,
         program: Program,
@@ -100,7 +101,7 @@ class TilePlanner:
             if self.frame:
                 chosen = cut(tuple(map(self._room, axes)), granules, 1)
             else:
-                options = cuts(extents, granules, self.threads)
+                options = self._cuts(axes, granules)
                 chosen = options[chooser.pick(name, list(options))]
             blocks |= {a.name: size for a, size in zip(axes, chosen, strict=True)}
             several_tiles.append(any(map(int.__gt__, chosen, granules)))
@@ -120,7 +121,6 @@ class TilePlanner:
         extents = tuple(axis.extent for axis in self.spatial)
         pieces = count_pieces(extents, tuple(blocks[axis.name] for axis in self.spatial))
         can_balance = pieces > self.threads and self.shares_blocks
-        unrolls = not (tile.is_dot or tile.matrix)
         return TilePlan(
             tile,
             tuple(others),
@@ -131,13 +131,16 @@ class TilePlanner:
             tuple(self._stored(chooser, n, tile, packing) for n, (packing, _) in enumerate(copies)),
             order,
             self._reduce_block(chooser, tile, order, blocks),
-            chooser.pick("unroll", _unroll_options(order, tile, versions)) if unrolls else 1,
+            self._unroll(chooser, order, tile, versions),
             can_balance and chooser.pick("threads", ("static", "dynamic")) == "dynamic",
         )
 
     @property
     def shares_blocks(self) -> bool:
         return self.threads > 1 and (not self.frame or self.frame.is_host)
+
+    def _cuts(self, axes: Sequence[Axis], granules: Sizes) -> dict[int, Sizes]:
+        return cuts(tuple(axis.extent for axis in axes), granules, self.threads)
 
     def _room(self, axis: Axis) -> int:
         """The most that a block can hold along it."""
@@ -269,6 +272,11 @@ class TilePlanner:
 
         return tuple(sorted(self.reduction.reduce_axes, key=depth))
 
+    def _unroll(self, chooser: Chooser, order: tuple[Axis, ...], tile: Tile, versions: int) -> int:
+        if tile.is_dot or tile.matrix:
+            return 1
+        return chooser.pick("unroll", _unroll_options(order, tile, versions))
+
     def _reduce_block(
         self, chooser: Chooser, tile: Tile, order: tuple[Axis, ...], blocks: Mapping[str, int]
     ) -> int | None:
@@ -281,7 +289,7 @@ class TilePlanner:
             or (is_buffered and block_bytes > self.arch.l2_bytes)
         ):
             return None
-        counts = {ceil_div(extent * inner, terms) for terms in _REDUCTION_BLOCKS}
+        counts = {ceil_div(extent * inner, terms) for terms in self._reduction_blocks}
         sizes = {ceil_div(extent, count) for count in counts} - {1}
         size = chooser.pick("reduction_block", sorted({extent, *sizes}, reverse=True))
         return size if size < extent else None

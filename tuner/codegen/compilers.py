@@ -27,9 +27,11 @@ def command_in(setting: str, role: str) -> list[str]:
     return command
 
 
-def run_compiler(command: list[str], result: Path | None = None) -> tuple[int, str]:
+def run_compiler(
+    command: list[str], result: Path | None = None, **settings: str
+) -> tuple[int, str]:
     """Its own temporary files go beside its `result`, and so are removed even if it is killed."""
-    settings = {"LC_ALL": "C"} | ({"TMPDIR": str(result.parent)} if result else {})
+    settings |= {"LC_ALL": "C"} | ({"TMPDIR": str(result.parent)} if result else {})
     try:
         process = subprocess.Popen(
             command,

@@ -18,6 +18,7 @@ from tuner.targets.kind import Arch
 from tuner.targets.target import host_target
 
 _COMPILER_SETTINGS = ("CC", "TUNER_CC_", "TUNER_NVCC")
+_SOURCES = ".py", ".in", ".mjs", ".c", ".h"
 _LARGEST_FILE = 2 << 30
 
 
@@ -26,7 +27,7 @@ def own_digest() -> str:
     """Of this installation's code, which decides what a task and its steps become."""
     digest = hashlib.sha256()
     for folder, _, names in sorted(os.walk(Path(tuner.__file__).parent)):
-        for name in sorted(name for name in names if name.endswith((".py", ".in"))):
+        for name in sorted(name for name in names if name.endswith(_SOURCES)):
             digest.update(Path(folder, name).read_bytes())
     return digest.hexdigest()
 

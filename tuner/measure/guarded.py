@@ -37,7 +37,7 @@ class Guarded:
 
     def mirrored(self, device: DeviceMemory) -> Pointer:
         """Its copy on a device, zones and all. From now on that is what is poisoned and checked."""
-        if self._mirror is None:
+        if self._mirror is None or self._mirror[0] is not device:
             skip = -self._inside.start % _DEVICE_ALIGNMENT
             self._mirror = device, Pointer(device.allocate(skip + self._bytes.size), skip)
             self._send()

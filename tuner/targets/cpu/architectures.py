@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from enum import Enum, auto
+from typing import NamedTuple
 
 from tuner.base.dtypes import DType
 from tuner.system import host
@@ -20,6 +21,12 @@ class Adders(Enum):
     UNKNOWN = auto()
     """On some of its processors. Only timing tells."""
     OWN = auto()
+class Spelling(NamedTuple):
+    """The body of a function of whole vectors, where its portable C compiles badly."""
+
+    function: str
+    dtype: DType
+    text: str
 
 
 @dataclass(frozen=True)
@@ -44,6 +51,9 @@ class Architecture(Arch):
     marks: frozenset[str] = frozenset()
     """Features that its code does not use, but that tell the processors which it suits."""
     adders: Adders = Adders.SHARED
+    spellings: tuple[Spelling, ...] = ()
+    loads_first: bool = False
+    """Its compiler puts all loads of a loop's body before the arithmetic, each in a register."""
 
     @property
     def build_queue(self) -> str:
@@ -52,6 +62,12 @@ class Architecture(Arch):
     def lanes(self, dtype: DType) -> int:
         """A condition or a narrow type in a vector takes as much room as a float32."""
         return self.vector_bytes // max(dtype.wide.size, DType.FLOAT32.size)
+
+    def most_rows(self, vectors: int, spare: int) -> int:
+        """Of a tile of sums, beside its vectors and `spare` registers for a row's value."""
+        if self.loads_first:
+            return (self.vector_registers - 1 - vectors) // (vectors + 1)
+        return (self.vector_registers - spare - vectors) // vectors
 
     @property
     def has_bfloat16_dots(self) -> bool:

@@ -139,7 +139,7 @@ class VectorHelpers(Helpers):
     def _math(self, kind: str, ctype: CType) -> str:
         if ctype.lanes == 1:
             return super()._math(kind, ctype)
-        if body := intrinsic_text(kind, ctype, self._arch):
+        if body := intrinsic_text(kind, ctype, self._arch) or self._spelled(kind, ctype):
             return body
         if ctype.dtype.is_integer and (body := integer_math(kind, ctype, self._arch)):
             return body
@@ -159,6 +159,10 @@ class VectorHelpers(Helpers):
             return c_math.GENERIC[kind]
         arguments = "a[i], b[i]" if kind in c_math.BINARY else "a[i]"
         return f"for (int i = 0; i < $N; i++) a[i] = tt_{kind}_$S({arguments});\nreturn a;"
+
+    def _spelled(self, kind: str, ctype: CType) -> str | None:
+        own = (s.text for s in self._arch.spellings if (s.function, s.dtype) == (kind, ctype.dtype))
+        return next(own, None) if ctype.bytes == self._arch.vector_bytes else None
 
     def _unary_instruction(self, kind: str, ctype: CType) -> str | None:
         if kind not in _NEON_UNARY:

@@ -56,14 +56,33 @@ class ModuleSource(NamedTuple):
     has_threads: bool
 
 
-def print_module(plan: _Plan, arch: Architecture, prefix: str, is_whole: bool) -> ModuleSource:
+class System(NamedTuple):
+    """The C that fits a module to where it runs."""
+
+    definitions: str
+    """Of the clock, the memory and the weights file, by the names in `linux.c.in`."""
+    supported: str
+    """Whether the processor has the module's instructions."""
+    thread_declarations: str
+    thread_definitions: str
+
+
+def linux(arch: Architecture) -> System:
+    tests = (f"({_FEATURE_TESTS[feature]})" for feature in sorted(arch.features))
+    supported = "\n      && ".join(tests) or "1"
+    return System(fill("linux.c.in", ""), supported, thread_declarations(), thread_definitions())
+
+
+def print_module(
+    plan: _Plan, arch: Architecture, prefix: str, is_whole: bool, system: System | None = None
+) -> ModuleSource:
     """Unless it is whole, it is to be linked with its kernels' objects and that of the threads."""
     kernels = list({kernel.symbol: kernel for kernel in plan.kernels}.values())
     if is_whole and kernels:
         start = join_kernels(kernels, with_prepare=not plan.is_packed)
     else:
         start = PRELUDE + "\n\n" + "".join(kernel.declarations for kernel in kernels)
-    tests = (f"({_FEATURE_TESTS[feature]})" for feature in sorted(arch.features))
+    system = system or linux(arch)
     tables = (sized_tables if plan.graph.flow else static_tables)(plan, prefix)
     arguments = (" ".join(f"{braced(own)}," for own in call) for call in tables.arguments)
     preparing = 0 if plan.is_packed else max((k.preparing_thread_bytes for k in kernels), default=0)
@@ -80,11 +99,13 @@ def print_module(plan: _Plan, arch: Architecture, prefix: str, is_whole: bool) -
     text = fill(
         "module.c.in",
         prefix,
-        threads=thread_declarations() + f"\n{thread_definitions()}" * (has_threads and is_whole),
+        system=system.definitions,
+        threads=system.thread_declarations
+        + f"\n{system.thread_definitions}" * (has_threads and is_whole),
         has_threads=int(has_threads),
         running=running,
         kernels=start,
-        supported="\n      && ".join(tests) or "1",
+        supported=system.supported,
         permitted=" && ".join(_permissions(arch)) or "1",
         has_crc=int(plan.weights_crc is not None),
         crc=plan.weights_crc or 0,

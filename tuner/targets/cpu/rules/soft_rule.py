@@ -173,7 +173,7 @@ class _WideRule(_FormRule):
     def plan(self, chooser: Chooser) -> _Plan:
         count = ceil_div(self.lane.extent, self.lanes)
         vectors = chooser.pick("vectors", [n for n in (4, 3, 2, 1) if count % n == 0])
-        most = min((self.arch.vector_registers - 1 - vectors) // vectors, _MOST_ROWS)
+        most = min(self.arch.most_rows(vectors, spare=1), _MOST_ROWS)
         rows = chooser.pick("rows", list(range(most, most // 2, -1)))
         return _Plan(rows, vectors, chooser.pick("unroll", (1, 2)))
 

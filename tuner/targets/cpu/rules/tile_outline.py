@@ -26,6 +26,7 @@ _LOOP_SLOTS = 0.5
 _CODE_SLOTS = 2e-4
 """Longer code costs a little to fetch, so the shorter of two equals comes first."""
 _SPILL_SLOTS = 0.4
+_SPILLED_LOAD_SLOTS = 2
 _MASKING_REGISTERS = 3
 _HORIZONTAL_SLOTS = 8
 _TILE_SLOTS = 20
@@ -68,11 +69,12 @@ class TileOutliner:
         rows, width, steps_per_term = _average_tile(tile)
         steps, accumulators = tiles * terms * steps_per_term, rows * width
         operands = list(zip(planner.accesses, plan.copies, strict=True))
-        loads = preparing = weights = 0.0
+        loads = held = preparing = weights = 0.0
         for access, (packing, _), dtype in zip(
             planner.accesses, plan.copies, plan.stored, strict=True
         ):
             count = _reads(access, plan, rows, width)
+            held += count * plan.unroll
             loads += count * self._load_slots(access, packing, dtype.size, plan, rows)
             is_vector = access.varies(
                 tile.vector.name, tile.sizes.get(tile.vector.name, tile.lanes)
@@ -90,6 +92,9 @@ class TileOutliner:
         per_step += accumulators * (
             self._spills(plan) + _CODE_SLOTS * tile.written_out * plan.unroll
         )
+        if planner.arch.loads_first:
+            spilled = max(accumulators + held + 1 - planner.arch.vector_registers, 0)
+            per_step += _SPILLED_LOAD_SLOTS * spilled / plan.unroll
         nests = self._nests(plan)
         l1_fill, l2_fill, resident = self._traffic(plan, nests)
         spatial = tuple(axis.extent for axis in planner.spatial)

@@ -163,10 +163,10 @@ class TilePlanner:
         lasting = [a for a in reusing if not a.is_free or small_extent(a) > 1]
         rows = {axis.name: axis for axis in lasting or reusing or candidates[:1]}
         row = rows[chooser.pick("row_axis", list(rows))] if rows else None
-        registers = self.arch.vector_registers - (1 if self.fuses_products else 2)
+        spare = 1 if self.fuses_products else 2
         sizes = dict.fromkeys((axis.name for axis in self.spatial), 1)
         if vector == column:
-            most = 8 if row else registers // 2
+            most = 8 if row else (self.arch.vector_registers - spare) // 2
             vectors = chooser.pick("vectors", _balanced(ceil_div(vector.extent, lanes), 1, most))
             sizes[column.name], width = vectors * lanes, vectors
         else:
@@ -175,7 +175,7 @@ class TilePlanner:
             vectors = chooser.pick("vectors", sorted({1, needed}, reverse=True))
             width = sizes[column.name] * vectors
         if row:
-            most = max((registers - width) // width, 1)
+            most = max(self.arch.most_rows(width, spare), 1)
             fewest = min(ceil_div(_FEWEST_ACCUMULATORS, width), most, row.extent)
             heights = _balanced(row.extent, fewest, most)
             if row.is_free:

@@ -47,10 +47,13 @@ def load_plan(plan: ModulePlan, arch, constants, threads=2):
     with tempfile.NamedTemporaryFile() as weights:
         write_weights(weights, plan.fingerprint, constants)
         weights.flush()
-        if not isinstance(arch, Gpu):
+        if arch.kind == "cpu":
             binary = build_library(backend.source_files(plan, "k", threads)["k.c"], arch)
             return Library(binary, "k", Path(weights.name), threads)
         distinct = list({kernel.run: kernel for kernel in plan.kernels}.values())
+        if not isinstance(arch, Gpu):
+            binary = backend.link(plan, [backend.build_together(distinct)], "k")
+            return kind_of(arch.kind).load(binary, "k", Path(weights.name), threads)
         code = DIALECTS[arch.kind].build(join_kernels(distinct), arch)
         launches = launch_plan(plan, arch)
         parts = ("preparing", "running")

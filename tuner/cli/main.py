@@ -40,7 +40,7 @@ Words = Annotated[
 Folder = Annotated[Path, Argument(metavar="DIR", help="A folder that `tuner compile` wrote.")]
 Target = Annotated[
     str | None,
-    Option(help="cpu, cpu:ARCH, cuda, cuda:sm_80, opencl, or a full name as `doctor` prints it."),
+    Option(help="cpu, cpu:ARCH, cuda, cuda:sm_80, opencl, wasm, or a name that `doctor` prints."),
 ]
 Threads = Annotated[
     int | None, Option(help="How many threads a kernel runs on; for processors only.")
@@ -290,7 +290,7 @@ def worker(
     server: Server = None,
     queue: Annotated[
         list[str] | None,
-        Option(help="search, cpu-MACHINE, cuda or opencl; by default all it can. Repeatable."),
+        Option(help="search, cpu-MACHINE or another kind; by default all it can. Repeatable."),
     ] = None,
     tls_ca: Authority = None,
     private: Private = False,

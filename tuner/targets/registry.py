@@ -10,6 +10,7 @@ KINDS = {
     "cpu": "tuner.targets.cpu.kind:CPU",
     "opencl": "tuner.targets.gpu.kind:OPENCL",
     "cuda": "tuner.targets.gpu.kind:CUDA",
+    "wasm": "tuner.targets.wasm.kind:WASM",
 }
 DEFAULT_KIND = "cpu"
 _resolved = cache(pkgutil.resolve_name)

@@ -21,6 +21,8 @@ class Adders(Enum):
     UNKNOWN = auto()
     """On some of its processors. Only timing tells."""
     OWN = auto()
+
+
 class Spelling(NamedTuple):
     """The body of a function of whole vectors, where its portable C compiles badly."""
 

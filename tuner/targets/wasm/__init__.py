@@ -1,0 +1,1 @@
+"""WebAssembly: the processor's rules and C, built for browsers and Node."""

@@ -1,0 +1,1 @@
+"""From a processor's C to a `.wasm` file and its JavaScript loader."""

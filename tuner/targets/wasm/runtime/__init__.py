@@ -1,0 +1,1 @@
+"""Runs and times a `.wasm` file from Python, under an engine."""

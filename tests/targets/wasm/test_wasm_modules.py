@@ -98,6 +98,8 @@ def test_a_stream_outlives_a_failed_run(in_node):
     assert_matches(stream.run(runs[0]), wanted[0])
     with pytest.raises(tuner.InputError, match=f"ids holds the index {WORDS}"):
         stream.run(bad)
+    with pytest.raises(tuner.InputError, match="'y' is given 2 along axis 1"):
+        stream.run(runs[1], out={"y": np.empty((2, 2, 16), "float32")})
     assert_matches(stream.run(runs[1]), wanted[1])
 
     assert "stream(): Stream" in types()

@@ -1,6 +1,6 @@
 """WebAssembly with 128-bit SIMD, as a processor that the rules can plan for."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 
 from tuner.base.dtypes import DType
@@ -21,9 +21,10 @@ class WasmArchitecture(Architecture):
 _DOT_I16 = Intrinsic(
     name="i32x4.dot_i16x8_s",
     computes="dot_i16",
-    slots=1,
+    slots=2,
     text="return tt_add_$T(sum, __builtin_wasm_dot_s_i32x4_i16x8((i16x8)a, (i16x8)b));",
 )
+_BYTES_AS_PAIRS = replace(_DOT_I16, computes="dot_u8_i8", slots=4, splitting=2.5, text=None)
 # Adding 1.5 * 2^23 leaves a whole number in the low bits. A conversion saturates, which takes
 # engines several instructions.
 _SCALE = """\
@@ -51,7 +52,7 @@ SIMD128 = WasmArchitecture(
     compiler_flags=(
         "-mcpu=mvp+simd128+atomics+bulk_memory+mutable_globals+nontrapping_fptoint+sign_ext",
     ),
-    intrinsics=(_DOT_I16,),
+    intrinsics=(_DOT_I16, _BYTES_AS_PAIRS),
     kind="wasm",
     # As V8 does. One register too many costs a tile half its speed.
     loads_first=True,

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tuner.base.abi import MAX_RANK, Status
+from tuner.base.abi import MAX_RANK, Status, TensorSpec
 from tuner.base.addresses import address_of, aligned_empty
 from tuner.base.errors import InputError
 from tuner.targets.kind import Array, Signature
@@ -19,6 +19,8 @@ _MOST_BYTES = (1 << 32) - 1
 _ERROR_BYTES = 1024
 _TENSOR = np.dtype([("data", np.uint32), ("shape", np.int64, MAX_RANK)], align=True)
 """A `PREFIX_tensor`."""
+_Tensor = tuple[int, tuple[int, ...]]
+"""Its address and its shape."""
 
 
 class SizedWasmLibrary(Created):
@@ -60,24 +62,28 @@ class _Caller:
 
     def output_shapes(self, inputs: Sequence[Array]) -> list[tuple[int, ...]]:
         with self._library.turn():
-            status, results = self._invoke("output_shapes", inputs, [0] * len(inputs))
+            status, results = self._invoke("output_shapes", [(0, x.shape) for x in inputs])
             self._check(status)
         return [shape for _, shape in results]
 
     def run(
         self, inputs: Sequence[Array], outputs: Sequence[Array | None], times: list[float] | None
     ) -> list[Array] | None:
-        library, addresses = self._library, list[int]()
+        library, given = self._library, list[_Tensor]()
         with library.turn():
             try:
-                addresses += map(library.placed, inputs)
-                status, results = self._invoke("run", inputs, addresses, times)
+                given += ((library.placed(array), array.shape) for array in inputs)
+                # The module checks the outputs that it is given, before a stream moves on.
+                for own in outputs:
+                    room = 0 if own is None else library.instance.allocate(own.nbytes)
+                    given.append((room, () if own is None else own.shape))
+                status, results = self._invoke("run", given, times)
                 if status == Status.BAD_INDEX:
                     return None
                 self._check(status)
-                return [self._copied(n, *results[n], given) for n, given in enumerate(outputs)]
+                return list(map(self._copied, self._signature.outputs, results, outputs))
             finally:
-                for address in addresses:
+                for address, _ in given:
                     library.instance.call("free", address)
 
     def seed(self, seed: int) -> None:
@@ -93,40 +99,27 @@ class _Caller:
             return self._error()
 
     def _invoke(
-        self,
-        function: str,
-        inputs: Sequence[Array],
-        addresses: Sequence[int],
-        times: list[float] | None = None,
-    ) -> tuple[int, list[tuple[int, tuple[int, ...]]]]:
-        """The status, and each output's address and shape."""
-        library, specs = self._library, self._signature.outputs
-        tensors = np.zeros(len(inputs) + len(specs), _TENSOR)
-        for tensor, array, address in zip(tensors, inputs, addresses, strict=False):
-            tensor["data"], tensor["shape"][: array.ndim] = address, array.shape
+        self, function: str, given: Sequence[_Tensor], times: list[float] | None = None
+    ) -> tuple[int, list[_Tensor]]:
+        """Takes the inputs and any outputs. Returns the status, and the outputs."""
+        library, (inputs, outputs, calls) = self._library, self._signature
+        tensors = np.zeros(len(inputs) + len(outputs), _TENSOR)
+        for tensor, (address, shape) in zip(tensors, given, strict=False):
+            tensor["data"], tensor["shape"][: len(shape)] = address, shape
         table = library.placed(tensors)
         arguments = self._own, table, table + len(inputs) * _TENSOR.itemsize
         if times is None:
             status = library.call(self._user + function, *arguments)
         else:
-            status, measured = library.profiled(self._signature.calls, *arguments)
+            status, measured = library.profiled(calls, *arguments)
             times += measured
-        results = zip(library.taken(table, tensors)[len(inputs) :].tolist(), specs, strict=True)
+        results = zip(library.taken(table, tensors)[len(inputs) :].tolist(), outputs, strict=True)
         return status, [(at, tuple(map(int, own[: len(s.shape)]))) for (at, own), s in results]
 
-    def _copied(
-        self, number: int, address: int, shape: tuple[int, ...], into: Array | None
-    ) -> Array:
-        spec = self._signature.outputs[number]
+    def _copied(self, spec: TensorSpec, tensor: _Tensor, into: Array | None) -> Array:
+        (address, shape), dtype = tensor, np.dtype(spec.dtype)
         if into is None:
-            dtype = np.dtype(spec.dtype)
             into = aligned_empty(shape, dtype, math.prod(shape) * dtype.itemsize)[0]
-        for axis, (given, size) in enumerate(zip(into.shape, shape, strict=True)):
-            if given != size:
-                raise InputError(
-                    f"{spec.name!r:.80} is given {given} along axis {axis}, "
-                    f"but has {size} in this run"
-                )
         self._library.instance.read(Pointer(address), address_of(into), into.nbytes)
         return into
 

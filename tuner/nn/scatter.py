@@ -8,9 +8,9 @@ from collections.abc import Callable
 from functools import partial
 
 from tuner.base.dtypes import DType
-from tuner.ir.index import ZERO
+from tuner.ir.index import ZERO, variable
 from tuner.ir.sizes import Shape, product
-from tuner.ir.value import Op
+from tuner.ir.value import Load, Op, variables
 from tuner.nn.builder import Graph
 from tuner.nn.checks import one_of, require
 from tuner.nn.movement import reshaped
@@ -33,11 +33,12 @@ def scatter_elements(
         return inside(with_item(at, axis, ZERO), indices.shape)
 
     def position(at: Point) -> Term:
+        at += (ZERO,) * (x.rank - len(at))
         return where(is_given(at), checked_position(graph, indices[at], x.shape[axis]), -1)
 
     def replaced(at: Point) -> Term:
-        update = updates.take(at, axis, apply(Op.MAX, last[at], 0))
-        return where(is_given(at) & (last[at] > -1), update, x[at])
+        update = updates.take(at, axis, apply(Op.MAX, own := last[at[:depth]], 0))
+        return where(is_given(at) & (own > -1), update, x[at])
 
     axis, combine = x.axis(axis), _combiner(reduction, x, updates)
     problem = f"indices of shape {list(indices.shape)} do not fit {list(x.shape)}"
@@ -47,13 +48,26 @@ def scatter_elements(
     graph.same_shape(updates.shape, indices.shape, "its indices and its updates differ in shape")
     if 0 in indices.shape:
         return x
-    positions = graph.define(with_item(x.shape, axis, indices.shape[axis]), position)
+    shape, depth = with_item(x.shape, axis, indices.shape[axis]), _depth(graph, x, indices, axis)
+    positions = graph.define(shape[:depth], position)
     if combine:
-        given = graph.define(positions.shape, lambda at: where(is_given(at), updates[at], 0))
+        given = graph.define(shape, lambda at: where(is_given(at), updates[at], 0))
         totals = _collected(graph, combine, x.shape, axis, positions, lambda at: given[at])
         return graph.map(partial(apply, combine), x, totals)
-    last = _collected(graph, Op.MAX, x.shape, axis, positions, lambda at: counted(at[axis]))
+    last = _collected(graph, Op.MAX, x.shape[:depth], axis, positions, lambda at: counted(at[axis]))
     return graph.define(x.shape, replaced)
+
+
+def _depth(graph: Graph, x: Tensor, indices: Tensor, axis: int) -> int:
+    """Along the axes from here on, the indices only repeat, so whole slices move together."""
+    value = indices[(variable(str(d)) for d in range(x.rank))].value
+    while isinstance(value, Load) and (copy := graph.statements.get(value.tensor)):
+        if copy.combine or not isinstance(copy.body, Load):
+            break
+        value = copy.body_at(value.subscripts)
+    ours, theirs = (graph.current(own).shape for own in (indices, x))
+    deciding = (d for d in range(x.rank) if str(d) in variables(value) or ours[d] != theirs[d])
+    return max(axis, *deciding, 0) + 1
 
 
 def scatter_nd(

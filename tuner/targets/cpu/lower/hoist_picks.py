@@ -1,6 +1,7 @@
 """Makes all of a row's picks at once, outside the loops that only step through their ranks.
 
-Afterwards a store of a `Pick` fills its whole buffer, with the help of a heap beside it.
+Afterwards a store of a `Pick` fills its whole buffer, with the help of buffers beside it: one
+for the contenders, and one for each trait of the picks.
 """
 
 from dataclasses import replace
@@ -10,11 +11,18 @@ from tuner.ir import loops
 from tuner.ir.index import ZERO
 from tuner.ir.loops import Allocate, Buffer, For, Parallel, Scope, Stmt, Store, Vectorize
 from tuner.ir.size_bounds import greatest, least
-from tuner.ir.sizes import Size
+from tuner.ir.sizes import Size, ceil_div, value_of
 from tuner.ir.value import FALSE, FromIndex, Load, Pick, Value, cast, rewrite, variables, walk
+from tuner.lower.split_conflict import split_conflict, traits_of
 
 LARGEST_BLOCK = 32
 """A block's contenders are the bits of one word."""
+COMPARED_AT_ONCE = 32
+"""So many picks are tested for a conflict before the outcome is looked at."""
+_FEWEST_LISTED = 128
+_FEWEST_FOR_A_HEAP = 4
+"""Candidates for each contender. With fewer, most would enter the heap."""
+_LIST_FACTOR = 3
 _FEWEST_CONTENDERS = 128
 """Where picks exclude others, a pass over the candidates keeps more than are wanted."""
 
@@ -37,18 +45,34 @@ def hoist_picks(statement: Stmt) -> Stmt:
     picks = Buffer(f"{inner.tensor}_Picks", DType.INT32, pick.count, Scope.THREAD)
     made = cast(Load(picks.name, (rank.index,), picks.dtype), pick.dtype)
     args = (FromIndex(ZERO, rank.dtype), *pick.args[1:])
-    whole = replace(pick, args=args, dtype=picks.dtype, block=block)
+    whole = split_conflict(replace(pick, args=args, dtype=picks.dtype, block=block))
     result = loops.block([Store(picks.name, ZERO, whole), _with(statement, pick, made)])
-    words = contenders(pick) * (key.dtype.size // 4)
+    for number, trait in enumerate(traits_of(whole)):
+        length = ceil_div(pick.count, COMPARED_AT_ONCE) * COMPARED_AT_ONCE
+        kept = Buffer(kept_name(picks.name, number), trait.dtype, length, Scope.THREAD)
+        result = Allocate(kept, result)
+    words = (2 * list_length(whole) or contenders(whole)) * (key.dtype.size // 4)
     heap = Buffer(heap_name(picks.name), DType.INT64, words, Scope.THREAD)
     return Allocate(picks, Allocate(heap, result))
 
 
 def contenders(pick: Pick) -> Size:
     """How many candidates a pass keeps. At least one, or no pass would be the last."""
-    is_plain = pick.args[-1] == FALSE
+    is_plain = pick.args[3] == FALSE
     wanted = pick.count if is_plain else greatest(2 * pick.count, _FEWEST_CONTENDERS)
     return greatest(least(wanted, pick.extent), 1)
+
+
+def list_length(pick: Pick) -> Size:
+    """How many contenders a list has room for, with its padding. Zero where a heap is faster."""
+    wanted, extent = value_of(size := contenders(pick)), value_of(pick.extent)
+    if wanted < _FEWEST_LISTED and wanted * _FEWEST_FOR_A_HEAP <= extent:
+        return 0
+    return (ceil_div(least(_LIST_FACTOR * size, pick.extent), LARGEST_BLOCK) + 1) * LARGEST_BLOCK
+
+
+def kept_name(picks: str, trait: int) -> str:
+    return f"{picks}_Trait{trait}"
 
 
 def heap_name(picks: str) -> str:

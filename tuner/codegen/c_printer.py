@@ -129,6 +129,9 @@ class Printer:
                 return self._loaded(self.element(tensor, subscripts[0]), value.dtype)
             case v.Take():
                 return self._loaded(self.taken(value), value.dtype)
+            case v.Position((at,), extent):
+                # `tt_me` is where a position out of range is reported.
+                return f"tt_position(tt_me, {self.value(at)}, {self.size(extent)})"
             case v.Holds(index):
                 return f"({self.index(index)} >= 0)"
             case v.FromIndex(index, dtype) if dtype.is_narrow:
@@ -178,9 +181,9 @@ class Printer:
         return f"({element} != 0)" if dtype == DType.BOOL else element
 
     def taken(self, take: v.Take) -> str:
-        """The element that it reads. `tt_me` is where a position out of range is reported."""
-        stride, extent = self.size(take.stride), self.size(take.extent)
-        position = f"{stride}*tt_position(tt_me, {self.value(take.args[0])}, {extent})"
+        """The element that it reads."""
+        at = take.args[0] if take.is_in_range else v.Position(take.args, take.extent)
+        position = f"{self.size(take.stride)}*{self.value(at)}"
         return f"{take.tensor}[{self.index(take.subscripts[0])} + {position}]"
 
     def call(self, value: v.Call, args: list[str]) -> str:

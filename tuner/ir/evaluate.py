@@ -37,6 +37,8 @@ from tuner.ir.value import (
 
 Disturb = Callable[[Array], Array]
 _CHUNK = 1 << 20
+_CANDIDATES_AT_ONCE = 4096
+"""Most rows find all their picks among so many."""
 _EVERYWHERE = np.array(True)
 _CALL_S = 2e-4
 _NODES_A_SECOND = 5e8
@@ -78,8 +80,9 @@ def evaluation_seconds(statement: Statement) -> float:
         return _CALL_S + statement.iterations / rate + nodes / _NODES_A_SECOND
     points, calls, nodes = statement.iterations, 1, len(list(walk(statement.body)))
     if pick := statement.pick:
-        calls = points // (extent_of(pick.count) if pick.args[-1] == FALSE else 1)
-        points = calls * extent_of(pick.extent)
+        rows, extent = points // extent_of(pick.count), extent_of(pick.extent)
+        calls = rows if pick.args[-1] == FALSE else points
+        points = rows * extent + (calls - rows) * min(extent, _CANDIDATES_AT_ONCE)
     return calls * _CALL_S + points * nodes / _NODES_A_SECOND
 
 
@@ -89,6 +92,18 @@ def picks_of_row(statement: Statement, arrays: Mapping[str, Array], row: int) ->
     def of_each(value: Value, candidates: Integers) -> Array:
         chunk.positions[CANDIDATE] = candidates
         return np.broadcast_to(chunk.value(value).reshape(-1), candidates.shape)
+
+    def apart(in_order: Integers) -> Integers:
+        picks: list[int] = []
+        for start in range(0, len(in_order), _CANDIDATES_AT_ONCE):
+            later, turn = in_order[start : start + _CANDIDATES_AT_ONCE], 0
+            while len(later) and len(picks) < count:
+                if turn == len(picks):
+                    picks.append(later[0])
+                    later = later[1:]
+                chunk.positions[EARLIER] = np.asarray(picks[turn])
+                later, turn = later[~of_each(conflict, later)], turn + 1
+        return np.array(picks, np.int64)
 
     pick = statement.pick
     assert pick
@@ -100,10 +115,8 @@ def picks_of_row(statement: Statement, arrays: Mapping[str, Array], row: int) ->
         # NumPy sorts NaN last, and a stable sort from the end leaves equals in order when reversed.
         way = slice(None, None, -1 if pick.descending else 1)
         left = left[way][np.argsort(of_each(key, left)[way], kind="stable")][way]
-        for made in range(0 if conflict == FALSE else count):
-            if len(later := left[made + 1 :]):
-                chunk.positions[EARLIER] = left[made]
-                left = np.concatenate([left[: made + 1], later[~of_each(conflict, later)]])
+        if conflict != FALSE:
+            left = apart(left)
     return np.concatenate([left, np.full(count, -1)])[:count]
 
 

@@ -188,7 +188,7 @@ class Statement:
         if self.pick:
             count, extent = extents_of((self.pick.count, self.pick.extent))
             return self.iterations // count * extent
-        most = {n: 1 if b.op == Op.EQ else _USUAL_BOUND for n, b in self.bounded_axes.items()}
+        most = {name: _usual_count(bound) for name, bound in self.bounded_axes.items()}
         terms = math.prod(min(a.extent, most.get(a.name, a.extent)) for a in self.all_axes)
         return max(terms, math.prod(self.extents))
 
@@ -226,6 +226,16 @@ class Statement:
 
 
 Tensor = Input | Statement
+
+
+def _usual_count(bound: Bound) -> int:
+    """A limit that adds data to a number is taken to be near that number."""
+    match bound:
+        case Bound(op=Op.EQ):
+            return 1
+        case Bound(limit=Call(Op.ADD, (_, Const(number)))):
+            return max(int(number), _USUAL_BOUND)
+    return _USUAL_BOUND
 
 
 @lru_cache(maxsize=4096)

@@ -24,8 +24,11 @@ def show_value(value: v.Value) -> str:
             return f"{tensor}[{', '.join(map(str, subscripts))}]"
         case v.Take(tensor, subscripts, dimension, stride=stride):
             places = list(map(str, subscripts))
-            places[dimension] += f" + {stride}*checked({args[0]})"
+            at = args[0] if value.is_in_range else f"checked({args[0]})"
+            places[dimension] += f" + {stride}*{at}"
             return f"{tensor}[{', '.join(places)}{_lanes(value.active, 1) * (value.lanes > 1)}]"
+        case v.Position():
+            return f"checked({args[0]})"
         case v.Pick(count, extent, descending):
             best = "greatest" if descending else "least"
             return f"pick({count} {best} of {extent}, {', '.join(args)})"

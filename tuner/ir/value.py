@@ -139,11 +139,22 @@ class Take:
     lanes: int = 1
     word_bytes: int = 0
     """For a gather from a table of bytes: how many neighbouring ones each lane's int32 holds."""
+    is_in_range: bool = False
+    """Whether its position comes from a `Position`, and so needs no check."""
 
     @property
     def is_gather(self) -> bool:
         """Whether each lane has a position of its own."""
         return lanes_of(self.args[0]) > 1
+
+
+@dataclass(frozen=True, slots=True)
+class Position:
+    """From the axis's start, and checked as a `Take` checks its own. Only lowering makes it."""
+
+    args: tuple[Value]
+    extent: Size
+    dtype: DType = DType.INT64
 
 
 @dataclass(frozen=True, slots=True)
@@ -238,9 +249,9 @@ class Horizontal:
 
 
 Read = Load | Take
-_OfLoops = Local | VectorLoad | Broadcast | Pack | Horizontal
+_OfLoops = Position | Local | VectorLoad | Broadcast | Pack | Horizontal
 Value = Const | Read | Pick | Holds | FromIndex | Call | _OfLoops
-_PARENTS = (Call, Take, Pick, Broadcast, Pack, Horizontal)
+_PARENTS = (Call, Take, Position, Pick, Broadcast, Pack, Horizontal)
 _VECTORS = (Call, Take, Local, VectorLoad, Broadcast, Pack)
 
 TRUE = Const(1.0, DType.BOOL)

@@ -36,6 +36,7 @@ from tuner.targets.cpu.lower.prefetch_weights import prefetch_weights
 from tuner.targets.cpu.lower.promote_registers import promote_registers
 from tuner.targets.cpu.lower.reuse_results import reuse_results
 from tuner.targets.cpu.lower.share_loads import share_loads
+from tuner.targets.cpu.lower.share_positions import share_positions
 from tuner.targets.cpu.lower.sum_tiles import sum_tiles
 from tuner.targets.cpu.lower.transpose_blocks import transpose_blocks
 from tuner.targets.cpu.lower.unswitch_sums import unswitch_sums
@@ -64,6 +65,7 @@ PASSES: tuple[Callable[[Stmt], Stmt], ...] = (
     transpose_blocks,
     promote_registers,
     order_terms,
+    share_positions,
     share_loads,
     hoist_divisions,
     share_offsets,

@@ -11,6 +11,7 @@ from tuner.search.chooser import Chooser
 from tuner.search.rule import Apply, Rule, decide_loops
 from tuner.targets.cpu.architectures import Architecture
 from tuner.targets.cpu.estimate import Outline
+from tuner.targets.cpu.rules.bounded_rule import BoundedRule, vector_axis
 from tuner.targets.cpu.rules.chain_rule import chain_rules
 from tuner.targets.cpu.rules.coded_rule import coded_rules
 from tuner.targets.cpu.rules.guard_rule import GuardRule
@@ -29,6 +30,8 @@ def cpu_rules(start: Trace, arch: Architecture, threads: int) -> dict[str, Rule[
     match program.statements:
         case [alone] if alone.pick:
             return {alone.name: partial(decide_loops, PickRule(alone, arch, threads))}
+        case [alone] if alone.stands_alone and vector_axis(alone):
+            return {alone.name: partial(decide_loops, BoundedRule(program, arch, threads))}
         case [alone] if alone.stands_alone:
             return {alone.name: partial(decide_loops, GuardRule(alone, arch, threads))}
     softened, program = soft_rules(start, arch, threads)

@@ -86,7 +86,12 @@ def _as_floats(result: Any) -> np.ndarray:
 
 
 def _compete(
-    pipe: Connection, name: str, home: str, prepare: Callable[[], Call | None], turn: Turn
+    pipe: Connection,
+    name: str,
+    home: str,
+    prepare: Callable[[], Call | None],
+    turn: Turn,
+    as_array: Callable[[Any], np.ndarray],
 ) -> None:
     os.environ["TUNER_HOME"] = home
     for module in _IMPORTS.get(name, ()):
@@ -95,7 +100,7 @@ def _compete(
     call = prepare()
     result = call() if call else None
     seconds = time.perf_counter() - start
-    pipe.send((bool(call), seconds, None if result is None else _as_floats(result)))
+    pipe.send((bool(call), seconds, None if result is None else as_array(result)))
     while call and pipe.recv():
         pipe.send(turn(call))
 
@@ -108,6 +113,7 @@ def run_contest(
     arrays: Arrays | None = None,
     tolerance: float | None = 1e-4,
     turn: Turn = _warm_median,
+    as_array: Callable[[Any], np.ndarray] = _as_floats,
 ) -> Results:
     """The contestants' results must agree, to a share `tolerance` of the largest, or None."""
     rng = np.random.default_rng(0)
@@ -122,7 +128,8 @@ def run_contest(
             pipe, theirs = context.Pipe()
             prepare = partial(contestant, spec, arrays, threads)
             home = tempfile.mkdtemp(dir=homes.name)
-            process = context.Process(target=_compete, args=(theirs, name, home, prepare, turn))
+            given = theirs, name, home, prepare, turn, as_array
+            process = context.Process(target=_compete, args=given)
             process.start()
             theirs.close()
             processes[name] = process

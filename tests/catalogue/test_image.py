@@ -164,3 +164,33 @@ def test_a_coordinate_that_is_nan_is_outside_the_image():
 def test_bad_fields_are_refused(spec, message):
     with pytest.raises(tuner.InputError, match=message):
         tuner.compile(spec)
+
+
+def letterbox(scaled, **fields):
+    def oracle(x):
+        spare = np.subtract(fields["size"], scaled)
+        borders = (int(side) for own in spare for side in (own // 2, own - own // 2))
+        plane = cv2.resize(x, scaled[::-1])
+        return cv2.copyMakeBorder(plane, *borders, cv2.BORDER_CONSTANT, value=fields.get("fill", 0))
+
+    return image_case("letterbox", by_opencv(oracle), fields)
+
+
+def yuv_resize(**fields):
+    def of_frame(frame):
+        (height, width), rows = fields["size"], fields["h"]
+        pairs = cv2.resize(frame[rows:].reshape(rows // 2, -1, 2), (width // 2, height // 2))
+        return np.vstack([cv2.resize(frame[:rows], (width, height)), pairs.reshape(-1, width)])
+
+    spec = {"op": "yuv_resize", **fields}
+    return Case(spec, lambda x: [*map(of_frame, np.float32(x))], {"x": pixels}, rounded=True)
+
+
+def test_letterboxes_and_scaled_frames_match_opencv():
+    check_operators(
+        letterbox((10, 21), n=2, h=23, w=50, size=[17, 21], fill=114),
+        letterbox((19, 7), h=8, w=3, c=2, size=[19, 12], layout="nchw", dtype="float32"),
+        letterbox((5, 3), h=5, w=3, c=1, size=[8, 40], enlarge=False),
+        yuv_resize(n=2, h=22, w=70, size=[6, 38]),
+        yuv_resize(h=2, w=6, size=[10, 14]),
+    )

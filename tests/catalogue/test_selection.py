@@ -1,11 +1,13 @@
 import numpy as np
+import onnx.parser
 import pytest
 from onnx import helper
 
 import tuner
 from tests.support.catalogue import Case, check_operators, run_graphs, with_nan
-from tests.support.models import onnx_runtime
+from tests.support.models import onnx_runtime, random_feeds
 from tests.support.nodes import node_model, run_node
+from tests.support.vision import by_pytorch
 from tuner.frontends.onnx.model import open_model
 
 torch = pytest.importorskip("torch")
@@ -55,6 +57,22 @@ def test_the_best_k_match_pytorch():
         top_k(lambda x: x + 2**60, shape=[2, 90], k=7, dtype="int64"),
         gemm_topk(queries=3, rows=131, width=17, k=5),
         gemm_topk(queries=1, rows=40, width=5, k=2, metric="l2"),
+    )
+
+
+def test_sorts_and_long_lists_match_pytorch():
+    def spoilt(x):
+        x.flat[::7], x.flat[5], x.flat[9], x.flat[10:12] = np.nan, np.inf, -np.inf, (0.0, -0.0)
+        return with_ties(x)
+
+    check_operators(
+        by_pytorch("sort shape=3,301", x=spoilt),
+        by_pytorch("sort kind=argsort shape=97,2 axis=0 descending=true", x=spoilt),
+        by_pytorch("sort kind=argsort shape=2,33 dtype=float64", x=spoilt),
+        by_pytorch("sort shape=130 dtype=int64 descending=true", x=lambda x: (x - 4) << 59),
+        by_pytorch("sort kind=argsort shape=2,1 dtype=uint8"),
+        top_k(with_ties, shape=[2, 2100], k=129),
+        top_k(np.sort, shape=[5000], k=1100),
     )
 
 
@@ -168,6 +186,23 @@ def test_scatters_match_onnx_runtime_with_repeated_and_negative_indices():
         scatter("scatter_nd", shape=[5, 6, 19], updates=40, depth=2, reduction="mul"),
         scatter("scatter_nd", shape=[8], updates=1, reduction="min", dtype="int8"),
     )
+
+
+@pytest.mark.parametrize("reduction", ["none", "add"])
+def test_indices_that_only_repeat_move_whole_slices(reduction):
+    model = onnx.parser.parse_model(f"""
+        <ir_version: 9, opset_import: ["" : 18]>
+        rows (float[5, 3, 7] x, int64[4, 1, 1] at, float[4, 3, 7] new) => (float[5, 3, 7] y) {{
+            shape = Shape(new)
+            repeated = Expand(at, shape)
+            y = ScatterElements <reduction = "{reduction}"> (x, repeated, new)
+        }}""")
+    graph, constants = open_model(model, None, {}).extract()
+    feeds = random_feeds(graph.inputs, 0) | {"at": np.array([3, -5, 3, 1]).reshape(4, 1, 1)}
+    [results] = run_graphs([(graph, constants, feeds)])
+    np.testing.assert_allclose(results["y"], onnx_runtime(model, feeds)["y"], 1e-6)
+    positions = (t for call in graph.calls for t in call.task.program.inputs if t.dtype == "int32")
+    assert max(np.prod(t.shape) for t in positions) == 4
 
 
 def test_an_index_out_of_range_fails_the_run():

@@ -28,7 +28,8 @@ def split_conflict(pick: Pick) -> Pick:
         sides = {part for part in walk(node) if part in (CANDIDATE, EARLIER)}
         if len(sides) != 1 or node.dtype.is_narrow or any(read.guarded for read in reads(node)):
             return None
-        number = traits.setdefault(rewrite(node, {EARLIER: CANDIDATE}.get), len(traits))
+        trait = rewrite(node, lambda part: CANDIDATE if part == EARLIER else None)
+        number = traits.setdefault(trait, len(traits))
         return Local(trait_name(number, EARLIER in sides), node.dtype)
 
     traits: dict[Value, int] = {}

@@ -7,6 +7,7 @@ from tuner.ir.index import ZERO
 from tuner.ir.size_bounds import greatest, least
 from tuner.ir.sizes import Size, product
 from tuner.ir.value import Op
+from tuner.nn.boxes import Box
 from tuner.nn.builder import Graph
 from tuner.nn.checks import one_of, require
 from tuner.nn.known import constant_value
@@ -103,18 +104,12 @@ def surviving_boxes(
     def is_high(row: Point, box: Term) -> Term:
         return nonnegative() if score_threshold is None else score(row, box) > score_threshold
 
-    def sides(row: Point, box: Term) -> list[tuple[Term, Term]]:
-        a, b, c, d = (boxes.take((row[0], ZERO, ZERO + n), 1, box) for n in range(4))
-        if is_centred:
-            return [(at - size * 0.5, at + size * 0.5) for at, size in ((a, c), (b, d))]
-        return [(_lesser(*ends), _greater(*ends)) for ends in ((a, c), (b, d))]
+    def box(row: Point, position: Term) -> Box:
+        given = [boxes.take((row[0], ZERO, ZERO + n), 1, position) for n in range(4)]
+        return Box.around(*given) if is_centred else Box(*given).ordered()
 
     def overlap(row: Point, one: Term, other: Term) -> Term:
-        both = sides(row, one), sides(row, other)
-        ours, theirs = ((top - low) * (end - start) for (low, top), (start, end) in both)
-        shared = (_lesser(a[1], b[1]) - _greater(a[0], b[0]) for a, b in zip(*both, strict=True))
-        high, wide = (_greater(length, 0) for length in shared)
-        return high * wide / (ours + theirs - high * wide) > iou_threshold
+        return box(row, one).overlap(box(row, other)) > iou_threshold
 
     problem = f"boxes of shape {list(boxes.shape)} do not fit scores of {list(scores.shape)}"
     require(scores.rank == 3, problem)
@@ -123,15 +118,6 @@ def surviving_boxes(
     require(boxes.dtype.is_float, f"its boxes must be floats, not {boxes.dtype}")
     *rows, extent = scores.shape
     return pick(graph, rows, count, extent, score, eligible=is_high, conflict=overlap)
-
-
-def _lesser(a: Term, b: Term) -> Term:
-    """One instruction, since it need not pass on a NaN."""
-    return where(a < b, a, b)
-
-
-def _greater(a: Term, b: Term | float) -> Term:
-    return where(a > b, a, b)
 
 
 def non_max_suppression(

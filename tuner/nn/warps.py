@@ -12,7 +12,7 @@ from tuner.ir.sizes import Size
 from tuner.ir.value import Op
 from tuner.nn.builder import Graph
 from tuner.nn.checks import one_of, require
-from tuner.nn.positions import checked_position, counted
+from tuner.nn.positions import checked_position, clamped, counted
 from tuner.nn.sampling import Pixels, Sampler, Tap, as_pixel, real_type
 from tuner.nn.terms import Point, Sizes, Tensor, Term, apply, number, where
 
@@ -131,10 +131,19 @@ def crop_and_resize(
     mode: str,
     fill: float,
     channels_last: bool,
+    in_pixels: bool = False,
 ) -> Tensor:
-    """A box is y1, x1, y2, x2, where 0 and 1 are the outermost pixels' centres."""
+    """A box is y1, x1, y2, x2, where 0 and 1 are the outermost pixels' centres.
+
+    In pixels it is x1, y1, x2, y2, each rounded down, and no pixel outside it counts.
+    """
 
     def coordinates(side: int) -> Tensor:
+        def of_cut_out(at: Point) -> Term:
+            start, end = (apply(Op.FLOOR, boxes[at[0], ZERO + n - side].to(dtype)) for n in (1, 3))
+            within = (counted(at[1]).to(dtype) + 0.5) * (end - start) / size[side] - 0.5
+            return where(start < end, clamped(within, 0, end - start - 1) + start, -1)
+
         def element(at: Point) -> Term:
             start, end = (boxes[at[0], ZERO + n].to(dtype) * last for n in (side, side + 2))
             if size[side] == 1:
@@ -142,7 +151,7 @@ def crop_and_resize(
             return start + (end - start) * counted(at[1]).to(dtype) / (size[side] - 1)
 
         last = sides[side] - 1
-        return graph.define((boxes.shape[0], size[side]), element)
+        return graph.define((boxes.shape[0], size[side]), of_cut_out if in_pixels else element)
 
     def element(at: Point) -> Term:
         spots = [(at[0], index) for index in at[2 - channels_last :][:2]]

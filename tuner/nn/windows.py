@@ -98,7 +98,7 @@ def side_name(axis: int, rank: int) -> str:
     return "dhw"[axis - rank] if rank <= 3 else f"axis {axis + 2}"
 
 
-def _slides(graph: Graph, x: Tensor, window: Window, kernel: Numbers = ()) -> list[_Slide]:
+def slides_of(graph: Graph, x: Tensor, window: Window, kernel: Numbers = ()) -> list[_Slide]:
     rank, kernel, auto_pad = x.rank - 2, kernel or window.kernel_shape, window.auto_pad
     one_of("auto_pad", auto_pad, "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
     strides, dilations, pads = window.along(x, kernel)
@@ -151,7 +151,7 @@ def conv(
         pixel = _in_window(x, (at[0], channel), slides, at[2:], inner[1:], fill)
         return product(pixel, weight[(at[1], *inner)])
 
-    slides = _slides(graph, x, window, weight.fixed_shape[2:])
+    slides = slides_of(graph, x, window, weight.fixed_shape[2:])
     require(weight.rank == x.rank, "its weights and its input differ in rank")
     filters, depth = weight.fixed_shape[:2]
     problem = (
@@ -160,13 +160,17 @@ def conv(
     require(0 < group <= filters and filters % group == 0, problem)
     graph.same(x.shape[1], depth * group, problem)
     shape = (x.shape[0], filters, *(slide.stops for slide in slides))
-    total = graph.reduce(Op.ADD, shape, weight.shape[1:], term)
+    return with_bias(graph, graph.reduce(Op.ADD, shape, weight.shape[1:], term), bias)
+
+
+def with_bias(graph: Graph, sums: Tensor, bias: Tensor | None) -> Tensor:
     if bias is None:
-        return total
+        return sums
+    filters = sums.shape[1]
     graph.same_shape(
         bias.shape, (filters,), f"its bias has shape {list(bias.shape)}, not [{filters}]"
     )
-    return graph.define(shape, lambda at: total[at] + bias[at[1]])
+    return graph.define(sums.shape, lambda at: sums[at] + bias[at[1]])
 
 
 def _pool(graph: Graph, x: Tensor, slides: Sequence[_Slide], combine: Op, fill: float) -> Tensor:
@@ -179,7 +183,7 @@ def _pool(graph: Graph, x: Tensor, slides: Sequence[_Slide], combine: Op, fill: 
 
 
 def max_pool(graph: Graph, x: Tensor, *, window: Window) -> Tensor:
-    return _pool(graph, x, _slides(graph, x, window), Op.MAX, x.dtype.extremes[0])
+    return _pool(graph, x, slides_of(graph, x, window), Op.MAX, x.dtype.extremes[0])
 
 
 def max_pool_with_indices(
@@ -206,7 +210,7 @@ def max_pool_with_indices(
     greatest_ones = max_pool(graph, x, window=window)
     if outputs == 1:
         return [greatest_ones]
-    slides, sides = _slides(graph, x, window), x.shape[2:]
+    slides, sides = slides_of(graph, x, window), x.shape[2:]
     firsts = graph.reduce(Op.MIN, greatest_ones.shape, [s.taps for s in slides], if_greatest)
     return [greatest_ones, graph.define(firsts.shape, index)]
 
@@ -215,7 +219,7 @@ def average_pool(
     graph: Graph, x: Tensor, *, window: Window, count_include_pad: bool = False
 ) -> Tensor:
     require(x.dtype.is_float, f"it does not take {x.dtype}")
-    slides = _slides(graph, x, window)
+    slides = slides_of(graph, x, window)
     total = _pool(graph, x, slides, Op.ADD, 0)
     each = [slide.counts(graph, count_include_pad) for slide in slides]
     known = [array for own in each if (array := constant_value(graph, own.name)) is not None]
@@ -236,7 +240,7 @@ def average_pool(
 
 
 def lp_pool(graph: Graph, x: Tensor, *, window: Window, p: int = 2) -> Tensor:
-    slides = _slides(graph, x, window)
+    slides = slides_of(graph, x, window)
     return _lp(graph, x, p, lambda powers: _pool(graph, powers, slides, Op.ADD, 0))
 
 

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, ValidatorFunctionWrapHandler, WrapValidator
@@ -25,6 +26,13 @@ def _as_list(given: object) -> object:
     return [given] if type(given) is int else given
 
 
+def _as_reals(given: object) -> object:
+    if isinstance(given, str):
+        with suppress(ValueError):
+            return [float(part) for part in given.split(",")]
+    return [given] if type(given) in (int, float) else given
+
+
 _OneOrSeveral = BeforeValidator(_as_list)
 OR_NAME = WrapValidator(_number_or_name)
 """A name becomes a symbol, with which operators compute as they do with numbers."""
@@ -34,6 +42,13 @@ Signed = Annotated[WholeNumber, Field(ge=-MAX_ELEMENTS, le=MAX_ELEMENTS)]
 Shape = Annotated[list[Size], Field(min_length=1, max_length=MAX_RANK), _OneOrSeveral]
 Numbers = Annotated[list[Signed], Field(min_length=1, max_length=2 * MAX_RANK), _OneOrSeveral]
 Finite = Annotated[float, Field(allow_inf_nan=False)]
+Count = Annotated[WholeNumber, Field(gt=0, le=MAX_ELEMENTS)]
+"""A size that cannot be a name."""
+Counts = Annotated[list[Count], Field(min_length=1, max_length=MAX_RANK), _OneOrSeveral]
+Share = Annotated[Finite, Field(ge=0, le=1)]
+_Reals = list[Annotated[Finite, Field(gt=1e-9, lt=1e9)]]
+Positives = Annotated[_Reals, Field(min_length=1, max_length=256), BeforeValidator(_as_reals)]
+Weights = Annotated[_Reals, Field(min_length=4, max_length=4), BeforeValidator(_as_reals)]
 Epsilon = Annotated[Finite, Field(ge=0)]
 Activation = Literal["relu", "gelu", "sigmoid", "tanh", "silu", "mish"]
 FloatType = Literal["float32", "float64", "float16", "bfloat16"]

@@ -7,17 +7,19 @@ from typing import ClassVar
 
 from tuner.base.errors import InputError
 from tuner.frontends.catalogue.convolving import Convolving
-from tuner.frontends.catalogue.fields import Size
+from tuner.frontends.catalogue.fields import Count, Size
 from tuner.frontends.catalogue.one_task import with_taps_first
-from tuner.frontends.catalogue.operator import OperatorGraph
+from tuner.frontends.catalogue.operator import GraphOperator, OperatorGraph
 from tuner.frontends.catalogue.quantization import Layer
 from tuner.ir.functions import Array
 from tuner.ir.program import Statement
 from tuner.nn.activations import UNARY
 from tuner.nn.builder import Graph
+from tuner.nn.checks import require
+from tuner.nn.deformable import deform_conv
 from tuner.nn.normalization import folded_by_channel
 from tuner.nn.terms import Tensor
-from tuner.nn.windows import conv
+from tuner.nn.windows import conv, slides_of
 from tuner.tasks.task_graph import TaskGraph
 
 
@@ -76,4 +78,38 @@ class Conv3d(Conv2d):
     d: Size
 
 
-OPERATORS = {"conv1d": Conv1d, "conv2d": Conv2d, "conv3d": Conv3d}
+class DeformConv2d(GraphOperator, Convolving):
+    """As `conv2d`, but each tap is sampled where its `offset`, a y and an x, moves it."""
+
+    example = "n=1 c=128 h=50 w=68 k=128 kernel=3 pad=1"
+
+    spatial: ClassVar[str] = "hw"
+
+    h: Size
+    offset_groups: Count = 1
+    """How many groups of channels have offsets of their own."""
+    mask: bool = False
+    """Whether an input `mask` multiplies each sample."""
+
+    def define(self, graph: OperatorGraph) -> Tensor:
+        self.check_groups()
+        problem = f"offset_groups: {self.offset_groups} must divide c={self.c}"
+        require(self.c % self.offset_groups == 0, problem)
+        x, window = graph.input("x", (self.n, self.c, *self.sizes)), self.window
+        weight = graph.input("weight", (self.k, self.c // self.groups, *window.kernel_shape))
+        stops = [slide.stops for slide in slides_of(graph, x, window)]
+        taps = self.offset_groups * math.prod(window.kernel_shape)
+        offset = graph.input("offset", (self.n, 2 * taps, *stops))
+        mask = graph.input("mask", (self.n, taps, *stops)) if self.mask else None
+        bias = graph.weight("bias", [self.k]) if self.bias else None
+        sums = partial(deform_conv, graph, x, weight, offset, mask=mask, window=window)
+        sums = partial(sums, group=self.groups, offset_group=self.offset_groups)
+        if self.batch_norm or self.scale:
+            norm, affine = self.by_channel(graph)
+            result = folded_by_channel(graph, sums(), bias, norm, self.epsilon, affine)
+        else:
+            result = sums(bias=bias)
+        return UNARY[self.activation](graph, result) if self.activation else result
+
+
+OPERATORS = {"conv1d": Conv1d, "conv2d": Conv2d, "conv3d": Conv3d, "deform_conv2d": DeformConv2d}

@@ -5,13 +5,21 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from tuner.base.dtypes import DType
-from tuner.frontends.catalogue.fields import OR_NAME, Finite, FloatType, Shape, Size, per_axis
+from tuner.frontends.catalogue.fields import (
+    OR_NAME,
+    Counts,
+    Finite,
+    FloatType,
+    Shape,
+    Size,
+    per_axis,
+)
 from tuner.frontends.catalogue.operator import GraphOperator, OperatorGraph
 from tuner.nn.checks import require
 from tuner.nn.colors import yuv_to_rgb
-from tuner.nn.resize import resample
+from tuner.nn.frames import fit_in_letterbox, letterbox, resize_yuv, scaled_sides
 from tuner.nn.sampling import Sampler, real_type
-from tuner.nn.terms import Tensor
+from tuner.nn.terms import Tensor, fixed
 from tuner.nn.warps import affine_grid, crop_and_resize, grid_sample, warp_affine
 from tuner.schema.fields import WholeNumber
 
@@ -53,7 +61,25 @@ class Resize(_OnImages):
 
     def define(self, graph: OperatorGraph) -> Tensor:
         x, first = self.images(graph), self.layout.index("h")
-        return _resized(graph, x, first, self.sides, self.mode, self.coordinates)
+        return scaled_sides(graph, x, first, self.sides, _sampling(self.mode), self.coordinates)
+
+
+class Letterbox(_OnImages):
+    """Scales images to fit a size, keeping their proportions, and pads them evenly to it."""
+
+    example = "h=1080 w=1920 size=640"
+
+    fill: Finite = 0
+    enlarge: bool = True
+    """Without it, an image that fits already is only padded."""
+
+    def define(self, graph: OperatorGraph) -> Tensor:
+        x, box = self.images(graph), [*map(fixed, self.sides)]
+        require(x.dtype.is_float or x.dtype.holds(self.fill), f"fill: {self.fill} is no {x.dtype}")
+        fit = fit_in_letterbox((fixed(self.h), fixed(self.w)), box, self.enlarge)
+        return letterbox(
+            graph, x, self.layout.index("h"), box, fit, _sampling(self.mode), self.fill
+        )
 
 
 class CropAndResize(_OnImages):
@@ -61,6 +87,8 @@ class CropAndResize(_OnImages):
 
     example = "h=720 w=1280 boxes=32 size=112"
 
+    kind: Literal["shares", "pixels"] = "shares"
+    """With `pixels`, a box is x1, y1, x2, y2 in whole pixels, cut out and scaled as by `resize`."""
     boxes: Size
     fill: Finite = 0
     """For what lies outside the image."""
@@ -71,7 +99,7 @@ class CropAndResize(_OnImages):
         images = graph.input("batch_indices", (self.boxes,), DType.INT64)
         require(x.dtype.is_float or x.dtype.holds(self.fill), f"fill: {self.fill} is no {x.dtype}")
         options = self.sides, _sampling(self.mode), self.fill, self.channels_last
-        return crop_and_resize(graph, x, boxes, images, *options)
+        return crop_and_resize(graph, x, boxes, images, *options, self.kind == "pixels")
 
 
 class GridSample(_OnImages):
@@ -119,15 +147,36 @@ class WarpAffine(_OnImages):
         return warp_affine(graph, x, matrix, self.sides, sampler, self.channels_last)
 
 
-class YuvToRgb(GraphOperator):
-    """Converts NV12 or NV21 frames, each its luma rows and then its chroma rows, by BT.601."""
-
-    example = "h=1080 w=1920"
-
+class _OnFrames(GraphOperator):
     dtype: Literal["uint8"] = "uint8"  # type: ignore[assignment]
     n: Size = 1
     h: Annotated[Side, Field(multiple_of=2)]
     w: Annotated[Side, Field(multiple_of=2)]
+
+    def frames(self, graph: OperatorGraph) -> Tensor:
+        return graph.input("x", (self.n, self.h * 3 // 2, self.w))
+
+
+class YuvResize(_OnFrames):
+    """Scales NV12 or NV21 frames, which keep their format."""
+
+    example = "h=1080 w=1920 size=360,640"
+
+    size: Counts
+    """The result's height and width, both even."""
+    mode: Mode = "bilinear"
+
+    def define(self, graph: OperatorGraph) -> Tensor:
+        sides = per_axis("size", self.size, 2)
+        require(not any(side % 2 for side in sides), "size: a frame's sides must be even")
+        return resize_yuv(graph, self.frames(graph), sides, _sampling(self.mode))
+
+
+class YuvToRgb(_OnFrames):
+    """Converts NV12 or NV21 frames, each its luma rows and then its chroma rows, by BT.601."""
+
+    example = "h=1080 w=1920"
+
     format: Literal["nv12", "nv21"] = "nv12"
     channels: Literal["rgb", "bgr", "rgba", "bgra"] = "rgb"
     size: Shape | None = None
@@ -135,18 +184,10 @@ class YuvToRgb(GraphOperator):
     mode: Mode = "bilinear"
 
     def define(self, graph: OperatorGraph) -> Tensor:
-        x = graph.input("x", (self.n, self.h * 3 // 2, self.w))
-        out = yuv_to_rgb(graph, x, self.format, self.channels)
+        out = yuv_to_rgb(graph, self.frames(graph), self.format, self.channels)
         if self.size is None:
             return out
-        return _resized(graph, out, 1, per_axis("size", self.size, 2), self.mode, "half_pixel")
-
-
-def _resized(
-    graph: OperatorGraph, x: Tensor, first: int, sides: list[int], mode: str, coordinates: str
-) -> Tensor:
-    rounding = "floor" if coordinates == "asymmetric" else "round_prefer_ceil"
-    return resample(graph, x, dict(enumerate(sides, first)), _sampling(mode), coordinates, rounding)
+        return scaled_sides(graph, out, 1, per_axis("size", self.size, 2), _sampling(self.mode))
 
 
 def _sampling(mode: str) -> str:
@@ -155,9 +196,11 @@ def _sampling(mode: str) -> str:
 
 OPERATORS = {
     "resize": Resize,
+    "letterbox": Letterbox,
     "crop_and_resize": CropAndResize,
     "grid_sample": GridSample,
     "affine_grid": AffineGrid,
     "warp_affine": WarpAffine,
+    "yuv_resize": YuvResize,
     "yuv_to_rgb": YuvToRgb,
 }

@@ -1,25 +1,34 @@
 """Operators whose data says which elements count. A list of varying length is padded with -1."""
 
-from typing import Annotated, Literal
-
-from pydantic import Field
+from typing import Literal
 
 from tuner.base.dtypes import DType
+from tuner.frontends.catalogue.detecting import OnStrides, numbered
 from tuner.frontends.catalogue.fields import (
+    Counts,
     Finite,
     NumberType,
     Padding,
     Shape,
+    Share,
     Signed,
     Size,
     per_axis,
 )
 from tuner.frontends.catalogue.operator import GraphOperator, OperatorGraph
 from tuner.nn.checks import require
-from tuner.nn.regions import max_roi_pool, roi_align
+from tuner.nn.feature_maps import pyramid
+from tuner.nn.positions import checked_position
+from tuner.nn.regions import (
+    greatest_in_regions,
+    max_roi_pool,
+    position_sensitive_pool,
+    roi_align,
+    sampled_regions,
+)
 from tuner.nn.scatter import scatter_elements, scatter_nd
 from tuner.nn.selection import count_kept, greedy_labels, nearest_rows, surviving_boxes, top_k
-from tuner.nn.terms import Tensor, with_item
+from tuner.nn.terms import Tensor, fixed, with_item
 from tuner.targets.kind import Ability
 from tuner.targets.registry import kinds_with
 
@@ -40,6 +49,25 @@ class TopK(GraphOperator):
         x = graph.input("x", self.shape)
         out, indices = top_k(graph, x, self.k, axis=self.axis, largest=self.largest)
         return {"out": out, "indices": indices}
+
+
+class Sort(GraphOperator):
+    """Sorts along an axis, or gives the positions that do. NaN is greatest; ties go in order."""
+
+    example = "shape=64,4096"
+    targets = kinds_with(Ability.PICKS)
+
+    dtype: NumberType = "float32"  # type: ignore[assignment]
+    kind: Literal["sort", "argsort"] = "sort"
+    shape: Shape
+    axis: Signed = -1
+    descending: bool = False
+
+    def define(self, graph: OperatorGraph) -> Tensor:
+        x = graph.input("x", self.shape)
+        length = x.shape[x.axis(self.axis)]
+        values, indices = top_k(graph, x, length, axis=self.axis, largest=self.descending)
+        return values if self.kind == "sort" else indices
 
 
 class GemmTopK(GraphOperator):
@@ -74,7 +102,7 @@ class NonMaxSuppression(GraphOperator):
     boxes: Size
     most: Size
     """How many boxes a class may keep."""
-    iou_threshold: Annotated[Finite, Field(ge=0, le=1)] = 0.5
+    iou_threshold: Share = 0.5
     score_threshold: Finite | None = None
     """Only boxes with a greater score count."""
     centred: bool = False
@@ -135,10 +163,46 @@ class RoiPool(_OverRegions):
 
     example = "c=256 h=50 w=68 regions=300 size=7 spatial_scale=0.0625"
 
+    kind: Literal["max", "position_sensitive"] = "max"
+    """`position_sensitive` gives each bin's mean instead, over channels that are the bin's own."""
+
     def define(self, graph: OperatorGraph) -> Tensor:
         x, rois = self.images(graph), graph.input("rois", (self.regions, 5), graph.dtype.wide)
         bins = per_axis("size", self.size, 2)
-        return max_roi_pool(graph, x, rois, pooled_shape=bins, spatial_scale=self.spatial_scale)
+        if self.kind == "max":
+            return max_roi_pool(graph, x, rois, pooled_shape=bins, spatial_scale=self.spatial_scale)
+        each = fixed(bins[0] * bins[1])
+        require(fixed(self.c) % each == 0, f"c: the {each} bins must divide c={self.c}")
+        return position_sensitive_pool(graph, x, rois, bins, self.spatial_scale)
+
+
+class PyramidRoi(OnStrides):
+    """As `roi_align` or `roi_pool`, from the level of a feature pyramid that suits each region."""
+
+    example = "c=256 h=800 w=1088 strides=4,8,16,32 regions=1000 size=7"
+    leading = ("kind", "n", "c")
+
+    kind: Literal["align", "pool"] = "align"
+    n: Size = 1
+    c: Size
+    regions: Size
+    size: Counts
+    """How many bins a region has, down and across."""
+    sampling_ratio: Padding = 2
+    """For `align`: samples along a bin's side. With 0, as many as the side has pixels."""
+
+    def define(self, graph: OperatorGraph) -> Tensor:
+        require(self.strides == sorted(set(self.strides)), "strides: each must exceed the last")
+        names = [numbered("x", n, len(self.strides)) for n in range(len(self.strides))]
+        shapes = [(self.n, self.c, *cells) for cells in self.maps]
+        levels = list(map(graph.input, names, shapes))
+        rois = graph.input("rois", (self.regions, 4), graph.dtype.wide)
+        images = graph.input("batch_indices", (self.regions,), DType.INT64)
+        maps, bins = pyramid(graph, levels, self.strides, rois), per_axis("size", self.size, 2)
+        if self.kind == "align":
+            return sampled_regions(graph, maps, rois, images, bins, self.sampling_ratio)
+        image = graph.map(lambda index: checked_position(graph, index, self.n), images)
+        return greatest_in_regions(graph, maps, rois, image.__getitem__, bins)
 
 
 class CtcGreedyDecode(GraphOperator):
@@ -206,10 +270,12 @@ class ScatterNd(_Scatter):
 
 OPERATORS = {
     "top_k": TopK,
+    "sort": Sort,
     "gemm_topk": GemmTopK,
     "nms": NonMaxSuppression,
     "roi_align": RoiAlign,
     "roi_pool": RoiPool,
+    "pyramid_roi": PyramidRoi,
     "ctc_greedy_decode": CtcGreedyDecode,
     "scatter": Scatter,
     "scatter_nd": ScatterNd,

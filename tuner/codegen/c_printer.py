@@ -11,7 +11,9 @@ from tuner.codegen import c_math
 from tuner.codegen.c_helpers import CType, Helpers
 from tuner.ir import loops as ir
 from tuner.ir import value as v
+from tuner.ir.guards import Bound, as_bound
 from tuner.ir.index import Div, Index, Mod, constant
+from tuner.ir.limits import MAX_ELEMENTS
 from tuner.ir.size_bounds import is_endless
 from tuner.ir.sizes import Excess, Factor, Quotient, Size, Symbolic, render, terms_of
 from tuner.ir.value import Op, Value
@@ -85,6 +87,10 @@ class Printer:
             case ir.Block(body):
                 for child in body:
                     yield from self.statement(child)
+            case ir.For(var, body=ir.If(condition, then, ir.NOTHING), mark=None) if (
+                bound := as_bound(condition)
+            ) and bound.bounds(var):
+                yield from self._narrowed(statement, bound, then)
             case ir.For():
                 yield from self._loop(statement)
             case ir.If(condition, then, otherwise):
@@ -120,6 +126,14 @@ class Printer:
         end = self.least(loop.extent, loop.limits)
         yield f"for ({self.index_type} {loop.var} = 0; {loop.var} < {end}; {loop.var}++) {{"
         yield from (*self.inside(loop.body), "}")
+
+    def _narrowed(self, loop: ir.For, bound: Bound, body: ir.Stmt) -> Iterator[str]:
+        most = min(loop.extent, MAX_ELEMENTS)
+        var, (first, end) = loop.var, map(self.value, bound.range(loop.var, most))
+        for limit in loop.limits:
+            end = f"tt_least({end}, {self.index(limit)})"
+        yield f"for (int64_t {var} = {first}, {var}_End = {end}; {var} < {var}_End; {var}++) {{"
+        yield from (*indented(self.statement(body)), "}")
 
     def value(self, value: Value) -> str:
         match value:

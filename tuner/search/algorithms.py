@@ -12,6 +12,8 @@ from tuner.ir.sizes import ceil_div
 from tuner.schedule.operands import operands
 from tuner.schedule.program_steps import inline, split_reduction, stage_read
 from tuner.schedule.trace import Trace
+from tuner.schedule.tree import unscheduled
+from tuner.schedule.updates import update_in_place
 from tuner.schedule.winograd import TILE_SIZES, Convolution, find_convolution, winograd
 
 DIRECT = "direct"
@@ -25,6 +27,11 @@ _ELEMENTS_PER_VECTOR = 8
 
 def algorithms(program: Program, threads: int) -> dict[str, Trace]:
     """Those that suit every target."""
+    if any(statement.stands_alone for statement in program.statements):
+        trace = Trace(unscheduled(program))
+        if len(program.statements) > 1:
+            trace.apply(update_in_place, program.statements[0].name)
+        return {DIRECT: trace}
     direct = simplified(program)
     for statement in direct.program.statements:
         _split_for_threads(direct, statement, threads)

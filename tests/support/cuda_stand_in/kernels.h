@@ -27,6 +27,7 @@ static struct { unsigned x; } blockIdx, threadIdx;
 inline float __uint_as_float(unsigned a) { float b; memcpy(&b, &a, 4); return b; }
 inline unsigned __float_as_uint(float a) { unsigned b; memcpy(&b, &a, 4); return b; }
 inline void atomicOr(int *word, int bits) { *word |= bits; }
+inline int atomicAdd(int *word, int more) { return (*word += more) - more; }
 
 namespace stand_in {
 enum State { READY, AT_BARRIER, AT_SHUFFLE, ENDED };

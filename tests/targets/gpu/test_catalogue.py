@@ -6,10 +6,8 @@ With EVERY_OPERATOR=1 it takes each operator, in its example's type and in one o
 import os
 from contextlib import closing
 
-import onnx.parser
 import pytest
 
-import tuner
 from tuner.compiling.workbench import Workbench
 from tuner.frontends.catalogue.listing import list_operators
 from tuner.frontends.catalogue.workload import operator_tasks
@@ -21,6 +19,7 @@ CASES = [
     *[("matmul", "int8"), ("linear_res", "float16"), ("conv_transpose2d", "bfloat16")],
     *[("embedding", "float32"), ("argmax", "uint8"), ("group_norm", "float64")],
     *[("resize", "uint8"), ("pad", "bool"), ("gru", "float32"), ("reduce", "int64")],
+    *[("top_k", "float16"), ("scatter_nd", "int32")],
 ]
 if os.environ.get("EVERY_OPERATOR"):
     CASES = [
@@ -47,16 +46,3 @@ def test_an_example_runs_on_opencl_and_compiles_for_cuda(opencl, device, op, dty
             [binary] = bench.build([bench.default_steps])
             assert isinstance(binary, bytes), binary
         assert device.check(bench.problem, [binary], 600)[0] > 0
-
-
-def test_what_is_no_tensor_expression_is_refused_by_name():
-    model = onnx.parser.parse_model("""
-        <ir_version: 9, opset_import: ["" : 18]>
-        best (float[4, 9] x) => (float[4, 2] values, int64[4, 2] at) <int64[1] k = {2}> {
-            values, at = TopK(x, k)
-        }""")
-    for workload in (model, {"op": "top_k", "shape": [4, 9], "k": 2}):
-        with pytest.raises(
-            tuner.InputError, match=r"(?i)top_?k.* does not run on cuda; only on cpu"
-        ):
-            tuner.compile(workload, target="cuda:sm_80")

@@ -39,7 +39,7 @@ def _kind(name: str, architectures: Mapping[str, Arch], suffix: str, driver_clas
         library_file="{}.zip",
         source_suffixes=(suffix,),
         needs=(f"Tensor Tuner with its `{name}` extra", "the device's driver"),
-        abilities=frozenset({Ability.FREE_SIZES}),
+        abilities=frozenset({Ability.PICKS, Ability.SCATTERS, Ability.FREE_SIZES}),
         longest_load_s=_DRIVER_COMPILING_S,
     )
 

@@ -19,10 +19,9 @@ from tuner.codegen.c_helpers import CType
 from tuner.ir.loops import Store
 from tuner.ir.sizes import Size
 from tuner.ir.value import FALSE, Pick, Value
-from tuner.lower.split_conflict import trait_name, traits_of, unchecked
+from tuner.lower.picks import contenders, trait_name, traits_of, unchecked
 from tuner.targets.cpu.lower.hoist_picks import (
     COMPARED_AT_ONCE,
-    contenders,
     heap_name,
     kept_name,
     list_length,

@@ -1,13 +1,11 @@
-"""The part of the processors' dialect that data steers: picks, bounded loops and gathers."""
+"""The part of the processors' dialect that data steers: picks and gathers."""
 
 from collections.abc import Iterator
 
 from tuner.base.dtypes import DType
 from tuner.codegen.c_helpers import CType
-from tuner.codegen.c_printer import indented, type_of, unrounded
+from tuner.codegen.c_printer import type_of, unrounded
 from tuner.ir import loops as ir
-from tuner.ir.guards import Bound, as_bound
-from tuner.ir.limits import MAX_ELEMENTS
 from tuner.ir.value import Pick, Take, Value, lanes_of
 from tuner.targets.cpu.codegen.picks import print_picks
 from tuner.targets.cpu.codegen.printer import CpuPrinter
@@ -18,10 +16,6 @@ class SteeredPrinter(CpuPrinter):
         match statement:
             case ir.Store(value=Pick()):
                 yield from print_picks(statement, self.value, self.size)
-            case ir.For(var, body=ir.If(condition, then, ir.NOTHING), mark=None) if (
-                bound := as_bound(condition)
-            ) and bound.bounds(var):
-                yield from self._narrowed(statement, bound, then)
             case ir.Interleave():
                 yield self._interleaved(statement)
             case ir.GatherPair(first, second, Take() as take):
@@ -54,11 +48,3 @@ class SteeredPrinter(CpuPrinter):
         weave = self.helpers.function(f"weave_{len(store.channels)}_{first.dtype.size}", ctype)
         channels = ", ".join(f"({ctype.name}){self.value(unrounded(c))}" for c in store.channels)
         return f"{weave}(&{self.element(store.tensor, store.offset)}, {store.active}, {channels});"
-
-    def _narrowed(self, loop: ir.For, bound: Bound, body: ir.Stmt) -> Iterator[str]:
-        most = min(loop.extent, MAX_ELEMENTS)
-        var, (first, end) = loop.var, map(self.value, bound.range(loop.var, most))
-        for limit in loop.limits:
-            end = f"tt_least({end}, {self.index(limit)})"
-        yield f"for (int64_t {var} = {first}, {var}_End = {end}; {var} < {var}_End; {var}++) {{"
-        yield from (*indented(self.statement(body)), "}")

@@ -10,10 +10,10 @@ from tuner.base.dtypes import DType
 from tuner.ir import loops
 from tuner.ir.index import ZERO
 from tuner.ir.loops import Allocate, Buffer, For, Parallel, Scope, Stmt, Store, Vectorize
-from tuner.ir.size_bounds import greatest, least
+from tuner.ir.size_bounds import least
 from tuner.ir.sizes import Size, ceil_div, value_of
-from tuner.ir.value import FALSE, FromIndex, Load, Pick, Value, cast, rewrite, variables, walk
-from tuner.lower.split_conflict import split_conflict, traits_of
+from tuner.ir.value import FromIndex, Load, Pick, Value, cast, rewrite, variables, walk
+from tuner.lower.picks import contenders, split_conflict, traits_of
 
 LARGEST_BLOCK = 32
 """A block's contenders are the bits of one word."""
@@ -23,8 +23,6 @@ _FEWEST_LISTED = 128
 _FEWEST_FOR_A_HEAP = 4
 """Candidates for each contender. With fewer, most would enter the heap."""
 _LIST_FACTOR = 3
-_FEWEST_CONTENDERS = 128
-"""Where picks exclude others, a pass over the candidates keeps more than are wanted."""
 
 
 def hoist_picks(statement: Stmt) -> Stmt:
@@ -54,13 +52,6 @@ def hoist_picks(statement: Stmt) -> Stmt:
     words = (2 * list_length(whole) or contenders(whole)) * (key.dtype.size // 4)
     heap = Buffer(heap_name(picks.name), DType.INT64, words, Scope.THREAD)
     return Allocate(picks, Allocate(heap, result))
-
-
-def contenders(pick: Pick) -> Size:
-    """How many candidates a pass keeps. At least one, or no pass would be the last."""
-    is_plain = pick.args[3] == FALSE
-    wanted = pick.count if is_plain else greatest(2 * pick.count, _FEWEST_CONTENDERS)
-    return greatest(least(wanted, pick.extent), 1)
 
 
 def list_length(pick: Pick) -> Size:

@@ -19,6 +19,7 @@ from tuner.ir.simplify import simplify
 from tuner.ir.sizes import value_of
 from tuner.ir.verify import verify
 from tuner.lower.build_loops import Conventions, build_loops
+from tuner.lower.narrow_loops import narrow_loops
 from tuner.lower.share_offsets import share_offsets
 from tuner.lower.unroll_loops import unroll_loops
 from tuner.schedule.tree import Domain
@@ -26,7 +27,6 @@ from tuner.targets.cpu.intrinsics import Intrinsic
 from tuner.targets.cpu.lower.hoist_divisions import hoist_divisions
 from tuner.targets.cpu.lower.hoist_picks import hoist_picks
 from tuner.targets.cpu.lower.move_pixels import move_pixels
-from tuner.targets.cpu.lower.narrow_loops import narrow_loops
 from tuner.targets.cpu.lower.order_terms import order_terms
 from tuner.targets.cpu.lower.partition_loops import partition_loops
 from tuner.targets.cpu.lower.prefetch_gaps import prefetch_gaps

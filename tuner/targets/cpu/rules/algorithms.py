@@ -18,8 +18,6 @@ from tuner.schedule.soft_sums import soft_sums
 from tuner.schedule.soften_in_blocks import soften_in_blocks
 from tuner.schedule.tensorize import tensorize
 from tuner.schedule.trace import Trace
-from tuner.schedule.tree import unscheduled
-from tuner.schedule.updates import update_in_place
 from tuner.search.algorithms import DIRECT, algorithms, inline_into_epilogue
 from tuner.targets.cpu.architectures import Adders, Architecture
 from tuner.targets.cpu.intrinsics import Intrinsic
@@ -37,10 +35,7 @@ _RUNS = {2: "pairs", 4: "quads"}
 
 def cpu_algorithms(program: Program, arch: Architecture, threads: int) -> dict[str, Trace]:
     if any(statement.stands_alone for statement in program.statements):
-        trace = Trace(unscheduled(program))
-        if len(program.statements) > 1:
-            trace.apply(update_in_place, program.statements[0].name)
-        return {DIRECT: trace}
+        return algorithms(program, threads)
     if coded := _with_packed_codes(program, arch):
         return {DIRECT: coded}
     found = algorithms(program, threads)

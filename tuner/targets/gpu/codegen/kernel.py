@@ -9,7 +9,8 @@ from tuner.ir.loops import Kernel, Scope, Stage
 from tuner.ir.sizes import Size, value_of
 from tuner.targets.gpu.codegen.dialect import Dialect, read_prelude
 from tuner.targets.gpu.codegen.printer import StagePrinter
-from tuner.targets.gpu.lower.pipeline import grid_of, iterations
+from tuner.targets.gpu.lower.block import iterations
+from tuner.targets.gpu.lower.pipeline import grid_of
 
 _COMMON_PRELUDE = read_prelude("prelude.c.in")
 _FOR_SIZES = {"tt_sizes": read_prelude("sizes.c.in").rstrip()}
@@ -35,7 +36,12 @@ def print_gpu_kernel(kernel: Kernel, dialect: Dialect, symbol: str) -> GpuKernel
     once = [stage for stage in kernel.stages if stage.writes.scope == Scope.PREPARED]
     each_run = [stage for stage in kernel.stages if stage.writes.scope != Scope.PREPARED]
     tensors = (*kernel.inputs, *kernel.outputs, *(stage.writes for stage in once))
-    scratch = (stage.writes for stage in each_run if stage.writes.scope == Scope.SHARED)
+    scratch = (
+        own
+        for stage in each_run
+        for own in (stage.writes, *stage.also_writes)
+        if own.scope == Scope.SHARED
+    )
     offsets, scratch_bytes = end_to_end({buffer: buffer.bytes for buffer in scratch})
 
     def functions(stages: list[Stage], sizes: tuple[str, ...]) -> str:
@@ -48,7 +54,7 @@ def print_gpu_kernel(kernel: Kernel, dialect: Dialect, symbol: str) -> GpuKernel
         blocks, threads = grid_of(stage)
         arguments: list[tuple[int | None, Size]] = [
             (None, offsets[buffer]) if buffer in offsets else (tensors.index(buffer), 0)
-            for buffer in (*stage.reads, stage.writes)
+            for buffer in (*stage.reads, stage.writes, *stage.also_writes)
         ]
         arguments += [(len(tensors), 0)] * (bool(kernel.symbols) and stage in each_run)
         return StageLaunch(stage_name(symbol, stage), iterations(blocks), threads.extent, arguments)

@@ -9,8 +9,10 @@ from tuner.ir import loops as ir
 from tuner.ir import value as v
 from tuner.ir.index import Div, Index, Mod
 from tuner.targets.gpu.codegen.dialect import Dialect
+from tuner.targets.gpu.codegen.picks import print_picks
+from tuner.targets.gpu.lower.block import iterations
 from tuner.targets.gpu.lower.name_divisions import has_no_minus, is_guard
-from tuner.targets.gpu.lower.pipeline import block_buffers, grid_of, iterations
+from tuner.targets.gpu.lower.pipeline import block_buffers, grid_of
 
 _INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long"}
 _FLOATS = {2: "ushort", 4: "float", 8: "double"}
@@ -29,16 +31,18 @@ class StagePrinter(Printer):
     def kernel(self, name: str) -> Iterator[str]:
         stage, (blocks, threads) = self._stage, grid_of(self._stage)
         # With `restrict`, a compiler may assume that no other thread wrote before a barrier.
-        access = "" if ir.Barrier(global_memory=True) in ir.walk(stage.body) else "TT_RESTRICT"
+        picks = any(isinstance(node, v.Pick) for node in ir.value_nodes(stage.body))
+        is_shared = picks or ir.Barrier(global_memory=True) in ir.walk(stage.body)
         tensors = {b.name: f"const {CType(b.dtype).stored}, TT_RESTRICT" for b in stage.reads}
-        tensors[stage.writes.name] = f"{CType(stage.writes.dtype).stored}, {access}"
+        for own in (stage.writes, *stage.also_writes):
+            tensors[own.name] = f"{CType(own.dtype).stored}, {'' if is_shared else 'TT_RESTRICT'}"
         if self._sizes:
             tensors["tt_sizes"] = "const i64, TT_RESTRICT"
         tensors["tt_me"] = "i32, TT_RESTRICT"
         yield f"/* {self.size(iterations(blocks))} blocks */"
         yield f"TT_KERNEL({threads.extent}) {name}("
-        yield f"    {', '.join(f'TT_TENSOR({kind}, {own})' for own, kind in tensors.items())}) {{"
-        yield f"  {' '.join(f'TT_START({own})' for own in tensors)}"
+        yield f"    {', '.join(f'TT_TENSOR({kind}, {key})' for key, kind in tensors.items())}) {{"
+        yield f"  {' '.join(f'TT_START({key})' for key in tensors)}"
         for at, size in enumerate(self._sizes):
             yield f"  const int64_t {symbol_name(size)} = tt_sizes[{at}];"
         for buffer in self._shared:
@@ -59,6 +63,12 @@ class StagePrinter(Printer):
             case ir.For(mark=ir.Unroll(), body=body) if not self._dialect.unrolls_branches:
                 branches = any(isinstance(inner, ir.If) for inner in ir.walk(body))
                 yield from self._loop(replace(statement, mark=None) if branches else statement)
+            case ir.Store(value=v.Pick()):
+                threads, is_in_scratch = (
+                    grid_of(self._stage)[1].extent,
+                    bool(self._stage.also_writes),
+                )
+                yield from print_picks(statement, self, threads, is_in_scratch)
             case ir.Barrier(global_memory):
                 yield "TT_GLOBAL_BARRIER;" if global_memory else "TT_BARRIER;"
             case ir.CombineLanes(variable, combine, lanes):

@@ -1,12 +1,15 @@
 """A block's threads, and the coordinates that loops give them."""
 
+from functools import reduce
+
 import numpy as np
 from numpy.typing import NDArray
 
+from tuner.base.errors import ScheduleError
 from tuner.ir.bounds import Facts
 from tuner.ir.index import ZERO, Div, Index, constant, variable
 from tuner.ir.loops import For, Let, Stmt
-from tuner.ir.size_bounds import is_endless, lowest
+from tuner.ir.size_bounds import greatest, is_endless, least, lowest
 from tuner.ir.sizes import Size, ceil_div
 from tuner.ir.value import Holds, Value
 
@@ -62,6 +65,14 @@ class Block:
 def ends_of(loop: For) -> tuple[Index, ...]:
     """Its variable stays below each."""
     return loop.limits if is_endless(loop.extent) else (constant(loop.extent), *loop.limits)
+
+
+def iterations(loop: For) -> Size:
+    """Of a loop over blocks."""
+    ends = [size for end in ends_of(loop) if (size := end.as_size()) is not None]
+    if not ends:
+        raise ScheduleError(f"the number of blocks along {loop.var} depends on the block")
+    return greatest(reduce(least, ends), 0)
 
 
 def digit(name: str, extent: Size, stride: Size, count: Size) -> Index:

@@ -1,7 +1,6 @@
 """Lowers a schedule tree for a GPU. Each stage is a loop over blocks around one over threads."""
 
 from dataclasses import replace
-from functools import reduce
 
 from tuner.base.errors import ScheduleError
 from tuner.ir import loops
@@ -19,19 +18,21 @@ from tuner.ir.loops import (
     Vectorize,
 )
 from tuner.ir.simplify import simplify
-from tuner.ir.size_bounds import greatest, least
 from tuner.ir.sizes import Shape, Size, product, value_of
+from tuner.ir.value import Pick
 from tuner.ir.verify import verify
 from tuner.lower.build_loops import Conventions, build_loops
+from tuner.lower.narrow_loops import narrow_loops
 from tuner.lower.share_offsets import share_offsets
 from tuner.schedule.tree import Domain
 from tuner.targets.gpu.architectures import Gpu
-from tuner.targets.gpu.lower.block import THREAD, digit, ends_of
+from tuner.targets.gpu.lower.block import THREAD, digit, iterations
 from tuner.targets.gpu.lower.double_buffer import double_buffer
 from tuner.targets.gpu.lower.map_threads import map_threads
 from tuner.targets.gpu.lower.name_divisions import name_divisions
 from tuner.targets.gpu.lower.place_barriers import place_barriers
 from tuner.targets.gpu.lower.privatize import privatize
+from tuner.targets.gpu.lower.share_picks import share_picks
 from tuner.targets.gpu.lower.unroll_guarded import unroll_guarded
 from tuner.targets.gpu.lower.widen_accesses import WIDEST_BYTES, widen_accesses
 
@@ -66,14 +67,6 @@ def grid_of(stage: Stage) -> tuple[For, For]:
     return blocks, blocks.body
 
 
-def iterations(loop: For) -> Size:
-    """Of a loop over blocks."""
-    ends = [size for end in ends_of(loop) if (size := end.as_size()) is not None]
-    if not ends:
-        raise ScheduleError(f"the number of blocks along {loop.var} depends on the block")
-    return greatest(reduce(least, ends), 0)
-
-
 def block_buffers(body: loops.Stmt) -> list[Buffer]:
     return _allocated(body, Scope.BLOCK, Scope.HALVED)
 
@@ -81,12 +74,12 @@ def block_buffers(body: loops.Stmt) -> list[Buffer]:
 def _lower_stage(stage: Stage, gpu: Gpu) -> Stage:
     if stage.also_writes:
         raise ScheduleError(f"on a GPU, {stage.also_writes[0].name} must be computed on its own")
+    if any(isinstance(node, Pick) for node in loops.value_nodes(stage.body)):
+        return _launched(*share_picks(stage, gpu.block_bytes), gpu)
     grid, body = dict[str, Size](), stage.body
     while isinstance(body, For) and isinstance(body.mark, Parallel):
         grid[body.var], body = iterations(body), body.body
-    blocks = product(grid.values())
-    _check_limit(stage, value_of(blocks), _MOST_BLOCKS, "blocks")
-    body, block = map_threads(body, gpu.warp)
+    body, block = map_threads(narrow_loops(body), gpu.warp)
     _check_limit(stage, block.threads, gpu.block_threads, "threads in a block")
 
     facts = block.facts
@@ -102,12 +95,18 @@ def _lower_stage(stage: Stage, gpu: Gpu) -> Stage:
     body = place_barriers(body, stage.writes)
     body = widen_accesses(body, {b.name: b for b in (*stage.reads, stage.writes, *shared)})
     body = share_offsets(name_divisions(body, frozenset(facts.ranges)))
+    return _launched(replace(stage, body=block.define_coordinates(body)), grid, block.threads, gpu)
 
-    body = block.define_coordinates(body)
+
+def _launched(stage: Stage, grid: dict[str, Size], count: int, gpu: Gpu) -> Stage:
+    """Puts one thread's code in the loops over blocks and over their `count` threads."""
+    blocks, body = product(grid.values()), stage.body
+    _check_limit(stage, value_of(blocks), _MOST_BLOCKS, "blocks")
+    _check_limit(stage, count, gpu.block_threads, "threads in a block")
     stride: Size = 1
     for name, extent in reversed(grid.items()):
         body, stride = Let(name, digit(BLOCK, blocks, stride, extent), body), stride * extent
-    threads = For(THREAD, block.threads, (), body, Threads(block.threads))
+    threads = For(THREAD, count, (), body, Threads(count))
     stage = replace(stage, body=For(BLOCK, *as_limits(blocks), threads, Parallel()))
     verify(stage)
     return stage

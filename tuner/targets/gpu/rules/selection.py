@@ -12,12 +12,19 @@ from tuner.targets.gpu.architectures import Gpu
 from tuner.targets.gpu.estimate import GpuOutline
 from tuner.targets.gpu.rules.contraction_plan import ContractionPlanner
 from tuner.targets.gpu.rules.contraction_steps import apply_contraction_plan
+from tuner.targets.gpu.rules.guard_rule import GuardRule
+from tuner.targets.gpu.rules.pick_rule import PickRule
 from tuner.targets.gpu.rules.prepare import prepare_for_gpu
 from tuner.targets.gpu.rules.row_rule import RowRule
 from tuner.targets.gpu.rules.thread_rule import ThreadRule
 
 
 def gpu_rules(start: Trace, gpu: Gpu) -> dict[str, Rule[GpuOutline]]:
+    match start.program.statements:
+        case [alone] if alone.pick:
+            return {alone.name: partial(decide_loops, PickRule(alone, gpu))}
+        case [alone] if alone.stands_alone:
+            return {alone.name: partial(decide_loops, GuardRule(start.program, gpu))}
     groups = prepare_for_gpu(start, gpu)
     return dict(_rule(start.program, group, gpu) for group in groups)
 

@@ -8,8 +8,11 @@ from dataclasses import replace
 
 from tuner.ir import loops
 from tuner.ir.guards import as_bound, guarded_term
-from tuner.ir.loops import For, If, Parallel, Stmt, Store, Vectorize
+from tuner.ir.loops import DoubleBuffer, For, If, Parallel, Stmt, Store, Threads, Vectorize
 from tuner.ir.value import Op, Value, all_of, call, identity, variables
+
+_SHARED = Parallel | Threads | DoubleBuffer
+"""All threads must go through such a loop together."""
 
 
 def narrow_loops(statement: Stmt) -> Stmt:
@@ -17,7 +20,7 @@ def narrow_loops(statement: Stmt) -> Stmt:
         return loops.map_children(statement, narrow_loops)
     if isinstance(statement.mark, Vectorize):
         return statement
-    condition = None if isinstance(statement.mark, Parallel) else _bound_of(statement)
+    condition = None if isinstance(statement.mark, _SHARED) else _bound_of(statement)
     if condition is None:
         return replace(statement, body=narrow_loops(statement.body))
     body = narrow_loops(_assuming(statement.body, condition))
@@ -27,7 +30,7 @@ def narrow_loops(statement: Stmt) -> Stmt:
 def _bound_of(loop: For) -> Value | None:
     """A condition on its variable that is known at its start, where its body is just one term."""
     inner, variables_within = loop.body, set()
-    while isinstance(inner, For):
+    while isinstance(inner, For) and not isinstance(inner.mark, _SHARED):
         variables_within.add(inner.var)
         inner = inner.body
     match inner:

@@ -1,15 +1,14 @@
-"""Takes out of a pick's conflict what depends on one of its two candidates alone.
-
-Such a trait, as a box's area is, can then be computed once for each candidate and kept beside
-each pick. The conflict is left with arithmetic on traits.
-"""
+"""What every target needs to know of a pick: its contenders, and the parts of its conflict."""
 
 from dataclasses import replace
 
 from tuner.ir.index import variable
+from tuner.ir.size_bounds import greatest, least
+from tuner.ir.sizes import Size
 from tuner.ir.value import (
     CANDIDATE,
     EARLIER,
+    FALSE,
     Load,
     Local,
     Pick,
@@ -20,9 +19,23 @@ from tuner.ir.value import (
     walk,
 )
 
+_FEWEST_CONTENDERS = 128
+"""Where picks exclude others, a pass over the candidates keeps more than are wanted."""
+
+
+def contenders(pick: Pick) -> Size:
+    """How many candidates a pass keeps. At least one, or no pass would be the last."""
+    is_plain = pick.args[3] == FALSE
+    wanted = pick.count if is_plain else greatest(2 * pick.count, _FEWEST_CONTENDERS)
+    return greatest(least(wanted, pick.extent), 1)
+
 
 def split_conflict(pick: Pick) -> Pick:
-    """Its traits, in terms of `CANDIDATE`, follow its four arguments."""
+    """Takes out of its conflict each trait that depends on one candidate alone, as an area does.
+
+    A trait can then be computed once for each candidate. The traits follow the pick's four
+    arguments, in terms of `CANDIDATE`, and the conflict reads variables instead.
+    """
 
     def named(node: Value) -> Value | None:
         sides = {part for part in walk(node) if part in (CANDIDATE, EARLIER)}

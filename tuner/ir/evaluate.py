@@ -37,8 +37,9 @@ from tuner.ir.value import (
 
 Disturb = Callable[[Array], Array]
 _CHUNK = 1 << 20
-_CANDIDATES_AT_ONCE = 4096
-"""Most rows find all their picks among so many."""
+_CANDIDATES_AT_ONCE = 256
+_CANDIDATES_A_PICK = 4
+"""About how many a row looks at for each that it keeps."""
 _EVERYWHERE = np.array(True)
 _CALL_S = 2e-4
 _NODES_A_SECOND = 5e8
@@ -81,8 +82,9 @@ def evaluation_seconds(statement: Statement) -> float:
     points, calls, nodes = statement.iterations, 1, len(list(walk(statement.body)))
     if pick := statement.pick:
         rows, extent = points // extent_of(pick.count), extent_of(pick.extent)
-        calls = rows if pick.args[-1] == FALSE else points
-        points = rows * extent + (calls - rows) * min(extent, _CANDIDATES_AT_ONCE)
+        seen = min(extent, _CANDIDATES_A_PICK * extent_of(pick.count)) * (pick.args[-1] != FALSE)
+        calls = rows * (1 + nodes * ceil_div(seen, _CANDIDATES_AT_ONCE) // 4)
+        points = rows * extent + seen * max(points, rows * min(extent, _CANDIDATES_AT_ONCE))
     return calls * _CALL_S + points * nodes / _NODES_A_SECOND
 
 
@@ -93,17 +95,23 @@ def picks_of_row(statement: Statement, arrays: Mapping[str, Array], row: int) ->
         chunk.positions[CANDIDATE] = candidates
         return np.broadcast_to(chunk.value(value).reshape(-1), candidates.shape)
 
+    def conflicts(earlier: Integers, later: Integers) -> Array:
+        chunk.positions[EARLIER], chunk.positions[CANDIDATE] = earlier[:, None], later
+        found = chunk.value(conflict)
+        return np.broadcast_to(found.reshape(found.shape[-2:]), (len(earlier), len(later)))
+
     def apart(in_order: Integers) -> Integers:
-        picks: list[int] = []
+        picks = in_order[:0]
         for start in range(0, len(in_order), _CANDIDATES_AT_ONCE):
-            later, turn = in_order[start : start + _CANDIDATES_AT_ONCE], 0
-            while len(later) and len(picks) < count:
-                if turn == len(picks):
-                    picks.append(later[0])
-                    later = later[1:]
-                chunk.positions[EARLIER] = np.asarray(picks[turn])
-                later, turn = later[~of_each(conflict, later)], turn + 1
-        return np.array(picks, np.int64)
+            if len(picks) >= count:
+                break
+            later = in_order[start : start + _CANDIDATES_AT_ONCE]
+            later = later[~conflicts(picks, later).any(0)]
+            among, is_kept = conflicts(later, later), np.ones(len(later), bool)
+            for turn in range(len(later)):
+                is_kept[turn + 1 :] &= ~(among[turn, turn + 1 :] & is_kept[turn])
+            picks = np.concatenate([picks, later[is_kept]])
+        return picks
 
     pick = statement.pick
     assert pick

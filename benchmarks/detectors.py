@@ -69,7 +69,11 @@ def largest_difference(path: Path, module: tuner.Module, feeds: Arrays) -> tuple
     wanted, ours = session(path, module.threads).run(None, feeds), module.run(feeds).values()
     pairs = list(zip(ours, wanted, strict=True))
     assert all(a.shape == b.shape for a, b in pairs), [(a.shape, b.shape) for a, b in pairs]
-    return len(wanted[0]), max(np.abs(a - b).max() / np.abs(b).max() for a, b in pairs)
+    # Rounding may swap two boxes whose scores nearly tie, so each is paired with its nearest.
+    mine, theirs = (np.column_stack(side[:3]) for side in zip(*pairs, strict=True))
+    order = np.abs(theirs[:, None] - mine).max(2).argmin(1)
+    assert len(set(order)) == len(order), "the boxes differ"
+    return len(order), max(np.abs(a[order] - b).max() / np.abs(b).max() for a, b in pairs)
 
 
 def main() -> None:

@@ -40,8 +40,11 @@ def prefetch_weights(body: Stmt, weights: Collection[str]) -> Stmt:
             fetch for load in read for fetch in _fetches(load, (*around, statement))
         ]
         if (single := _has_one_row(inside, around)) is not None:
+            paces = [load.subscripts[0].stride(statement.var) for load in read]
             ahead = loops.block(
-                fetch for load in read for fetch in _further_on(load, statement, inside)
+                fetch
+                for load, pace in zip(read, paces, strict=True)
+                for fetch in _further_on(load, statement, inside, paces.count(pace))
             )
             fetches = [If(single, ahead, loops.block(fetches))]
         return replace(statement, body=loops.block([*fetches, statement.body]))
@@ -60,12 +63,11 @@ def _has_one_row(inside: Sequence[For], around: Sequence[For]) -> Value | None:
     return None if left is None else Holds(left * -1 + 1)
 
 
-def _further_on(load: Load, loop: For, inside: Sequence[For]) -> list[Prefetch]:
-    """As many lines as a step reads."""
+def _further_on(load: Load, loop: For, inside: Sequence[For], streams: int) -> list[Prefetch]:
+    """As many lines as a step reads. Streams of one pace share the distance."""
     [offset], line = load.subscripts, LINE_BYTES // load.dtype.size
-    start = (
-        offset.substitute({inner.var: ZERO for inner in inside}) + _AHEAD_BYTES // load.dtype.size
-    )
+    start = offset.substitute({inner.var: ZERO for inner in inside})
+    start += _AHEAD_BYTES // streams // LINE_BYTES * line
     return [
         Prefetch(load.tensor, start + at) for at in range(0, offset.stride(loop.var) or 0, line)
     ]

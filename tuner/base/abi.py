@@ -33,6 +33,8 @@ class Status(IntEnum):
     """Only from a module with free sizes."""
     NOT_PERMITTED = 7
     """Only from a module whose instructions need the system's permission."""
+    REJECTED = 8
+    """Only from a module that drives an accelerator."""
 
     @property
     def meaning(self) -> str:
@@ -48,6 +50,7 @@ _MEANINGS = {
     Status.BAD_INDEX: "an index in the inputs is out of range for the table that it selects from",
     Status.BAD_SHAPE: "sizes contradict each other or the model, or are too large",
     Status.NOT_PERMITTED: "the system does not let this process use AMX, which needs Linux 5.16",
+    Status.REJECTED: "the accelerator rejected its instructions",
 }
 
 

@@ -19,7 +19,7 @@ from tuner.cli.text import interval, milliseconds
 from tuner.cli.turns import take_turns
 from tuner.measure import host_lock
 from tuner.measure.folder_run import Arrays
-from tuner.runtime.module import load, manifest_of
+from tuner.runtime.module import load, manifest_of, profile
 from tuner.search.verdict import FEWEST_ROUNDS, speed_up
 
 _ROUNDS = 15
@@ -57,6 +57,9 @@ def bench_module(
     # A single round is all that a machine leaves on which each was stalled.
     is_disturbed = len(turns[0]) < (FEWEST_ROUNDS if against else 2)
     result = _summary(turns[0]) | {"threads": module.threads, "disturbed": is_disturbed}
+    if manifest_of(module).kind.is_simulated:
+        turns[0] = [[sum(profile(module, own, 1)[0])]] * len(turns[0])
+        result |= _summary(turns[0]) | {"simulated": True}
     if against:
         result |= {"onnxruntime": _summary(turns[1])} | _speed(*turns) | _errors(differences)
     print(_as_json(result) if as_json else _as_text(result))
@@ -119,7 +122,9 @@ def _as_json(result: Mapping[str, Any]) -> str:
 
 
 def _as_text(result: Mapping[str, Any]) -> str:
-    ours = f"{_describe(result)}, threads={result['threads']}"
+    ours = f"{_describe(result)}, threads={result['threads']}" + ", simulated" * (
+        "simulated" in result
+    )
     if "onnxruntime" not in result:
         return ours
     speed = "not compared"

@@ -19,9 +19,10 @@ def tracker_address(server: str | None) -> TrackerAddress:
 def start_runner(server: str | None, key: str, target: str | None) -> None:
     from tuner.measure.device import LocalDevice
     from tuner.targets.registry import DEFAULT_KIND
+    from tuner.targets.target import spelled_out
     from workers.runner import Station, run_runner
 
-    tracker, target = tracker_address(server), target or DEFAULT_KIND
+    tracker, target = tracker_address(server), spelled_out(target or DEFAULT_KIND)
     log_to_stderr("runner")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with suppress(KeyboardInterrupt):

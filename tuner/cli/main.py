@@ -40,7 +40,7 @@ Words = Annotated[
 Folder = Annotated[Path, Argument(metavar="DIR", help="A folder that `tuner compile` wrote.")]
 Target = Annotated[
     str | None,
-    Option(help="cpu, cpu:ARCH, cuda, cuda:sm_80, opencl, wasm, or a name that `doctor` prints."),
+    Option(help="cpu, cuda, opencl, wasm, npu, npu:CONFIG.json, or KIND:ARCH as in `doctor`."),
 ]
 Threads = Annotated[
     int | None, Option(help="How many threads a kernel runs on; for processors only.")

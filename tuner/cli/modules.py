@@ -98,7 +98,8 @@ def _print_profile(module: Module, arrays: dict[str, NDArray[Any]]) -> None:
     with host_lock.timing():
         [first] = profile(module, arrays, 1)
         runs = min(max(int(_PROFILE_MS / max(sum(first), 1e-3)), 5), 1000)
-        times = np.median(profile(module, arrays, runs), axis=0)
+        is_simulated = manifest.kind.is_simulated
+        times = np.median([first] if is_simulated else profile(module, arrays, runs), axis=0)
     owners = np.array([call.kernel for call in manifest.calls])
     totals = np.bincount(owners, times, len(manifest.kernels))
     rows: list[tuple[object, ...]] = [("time", "share", "calls", "status", "kernel", "first node")]
@@ -110,4 +111,5 @@ def _print_profile(module: Module, arrays: dict[str, NDArray[Any]]) -> None:
         spent = milliseconds(totals[number]), f"{totals[number] / max(totals.sum(), 1e-9):.1%}"
         rows.append((*spent, len(nodes), kernel.status, kernel.name, printable("".join(nodes[:1]))))
     print(table(rows))
-    print(f"{milliseconds(totals.sum())} in all: medians of {runs} runs, threads={module.threads}")
+    how = f"medians of {runs} runs, threads={module.threads}"
+    print(f"{milliseconds(totals.sum())} in all: {'simulated' if is_simulated else how}")

@@ -12,7 +12,7 @@ from tuner.base.abi import check_prefix
 from tuner.base.errors import InputError
 from tuner.runtime.module import thread_count
 from tuner.system.files import PathLike, as_path
-from tuner.targets.target import Target, host_target, parse_target
+from tuner.targets.target import Target, host_target, parse_target, spelled_out
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -67,7 +67,7 @@ def read_options(
     if name is not None:
         check_prefix(name)
     entries, plans = _gather(log, server, has_tolerance)
-    found = resolve_target(target, entries, warnings.warn)
+    found = resolve_target(target and spelled_out(target), entries, warnings.warn)
     threads = None if threads is None else thread_count(threads)
     return Options(entries, found, threads, bool(strict), name, plans)
 

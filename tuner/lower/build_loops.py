@@ -1,7 +1,7 @@
 """Builds scalar loops over flat buffers from a schedule tree. Marks stay on the loops."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from tuner.base.dtypes import DType
 from tuner.base.errors import ScheduleError
@@ -25,7 +25,7 @@ from tuner.ir.loops import (
 from tuner.ir.names import fresh_name
 from tuner.ir.program import Program, Statement
 from tuner.ir.size_bounds import greatest, is_endless
-from tuner.ir.sizes import Shape, Size, product
+from tuner.ir.sizes import Shape, Size, ceil_div, product
 from tuner.ir.subscripts import in_range
 from tuner.ir.value import (
     Call,
@@ -60,6 +60,8 @@ class Conventions:
     """As in `Place`."""
     stored_shape: Callable[[Shape], Shape] = tuple
     """Of a producer that is computed inside a loop."""
+    granules: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    """For some such producers, the sizes to whose multiples their last axes are stored."""
 
 
 @dataclass(frozen=True)
@@ -135,6 +137,12 @@ def build_loops(tree: Domain, fixed: frozenset[str], conventions: Conventions) -
 def _elements(shape: Shape) -> Size:
     """The size of a step's copy may be negative where its reader is empty."""
     return product(greatest(size, 0) for size in shape)
+
+
+def _rounded_up(shape: Shape, granules: tuple[int, ...]) -> Shape:
+    kept = len(shape) - len(granules)
+    last = zip(shape[kept:], granules, strict=False)
+    return (*shape[:kept], *(ceil_div(size, granule) * granule for size, granule in last))
 
 
 def _flag_guarded_reads(program: Program) -> Program:
@@ -244,6 +252,7 @@ def _loops(
         spans = [place.spans[producer.name][axis.name] for axis in producer.axes]
         pairs = zip(spans, producer.axes, strict=True)
         shape = tuple(axis.size if is_endless(span.extent) else span.extent for span, axis in pairs)
+        shape = _rounded_up(shape, context.conventions.granules.get(producer.name, ()))
         box = _Storage(tuple(s.start for s in spans), context.conventions.stored_shape(shape))
         size = _elements(box.shape)
         small = isinstance(size, int) and size * producer.dtype.size <= REGISTER_FILE_BYTES

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 
 from tuner.measure.guarded import Guarded
@@ -24,6 +25,9 @@ class Candidate:
         self._bound = kind.bind(binary, launch.prefix, weights, launch.threads, tensors)
         self.profile, self.judge = self._bound.profile, StallJudge()
         self.runs_on_our_threads = kind.uses_host_threads
+        self.is_exact = kind.is_simulated
+        if self.is_exact:
+            self.profile = cache(self.profile)
         self.seconds = math.inf
         """Its quickest run so far."""
 

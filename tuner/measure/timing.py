@@ -43,6 +43,8 @@ def profile_in_turns(
 
 
 def _profile(candidate: Candidate, calls: int) -> Sample[list[float]]:
+    if candidate.is_exact:
+        return Sample(times := candidate.profile(calls), sum(times), False)
     # The last candidate's weights have pushed this one's out of the caches.
     if candidate.seconds < _LONG_MODEL_RUN_S:
         candidate.run(1)
@@ -54,6 +56,8 @@ def _profile(candidate: Candidate, calls: int) -> Sample[list[float]]:
 
 
 def _sample(candidate: Candidate) -> Sample[float]:
+    if candidate.is_exact:
+        return Sample(ms := candidate.seconds * 1e3, ms, False)
     if candidate.seconds < _LONG_RUN_S:
         candidate.run(1)
     start = read_usage()

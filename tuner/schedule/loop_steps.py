@@ -99,7 +99,7 @@ def bind_threads(tree: Domain, statement: str, loops: tuple[tuple[str, int], ...
 
 
 def double_buffer(tree: Domain, statement: str, loop: str) -> Domain:
-    """Fetches the copies that a GPU block stages inside a loop one iteration ahead."""
+    """Fetches the copies that a device stages inside a loop one iteration ahead."""
     return _mark(tree, statement, (loop,), DoubleBuffer())
 
 

@@ -144,6 +144,10 @@ class Tensors(NamedTuple):
 class Kind:
     name: str
     architectures: Mapping[str, Arch]
+    find_architecture: Callable[[str], Arch | None] = lambda name: None
+    """For a kind with too many to list."""
+    read_architecture: Callable[[Path], Arch] | None = None
+    """From a user's `KIND:FILE.json`. From then on it goes by its name, which must say it all."""
     device: Callable[[], FoundDevice]
     """The one that this process would use. Raises `InputError`, with what to do, if none."""
     load: Callable[[bytes, str, Path | None, int], Loaded]
@@ -163,5 +167,7 @@ class Kind:
     abilities: frozenset[Ability] = frozenset()
     uses_host_threads: bool = False
     """Otherwise its schedules fix their own threads, and its records count one."""
+    is_simulated: bool = False
+    """Its clock gives the same time for every run, so a candidate runs only to be checked."""
     longest_load_s: float = 0
     """What loading a candidate may take beyond the limit for running it."""

@@ -11,6 +11,7 @@ KINDS = {
     "opencl": "tuner.targets.gpu.kind:OPENCL",
     "cuda": "tuner.targets.gpu.kind:CUDA",
     "wasm": "tuner.targets.wasm.kind:WASM",
+    "npu": "tuner.targets.npu.kind:NPU",
 }
 DEFAULT_KIND = "cpu"
 _resolved = cache(pkgutil.resolve_name)

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from pathlib import Path
 
 from tuner.base.errors import InputError, suggest
 from tuner.targets.kind import Arch
@@ -58,11 +59,19 @@ def parse_target(name: str) -> Target:
         except InputError as error:
             others = f"to build for another machine, give {kind}:ARCH, one of {', '.join(known)}"
             raise InputError(f"target: {error}; {others}") from None
-    if rest[0] not in known:
+    if not (arch := known.get(rest[0]) or kind_of(name).find_architecture(rest[0])):
         raise InputError(f"target: unknown architecture {rest[0]!r:.80}; {suggest(rest[0], known)}")
     if len(rest) > 1 and not re.fullmatch(r"[a-z0-9-]{1,100}", rest[1]):
         raise InputError(f"target: {rest[1]!r} is not a model name as `tuner doctor` prints one")
-    return Target(known[rest[0]], rest[1] if len(rest) > 1 else None)
+    return Target(arch, rest[1] if len(rest) > 1 else None)
+
+
+def spelled_out(name: str) -> str:
+    """A user's own target, with any file that it names read. A server never reads one."""
+    kind, _, file = str(name).partition(":")
+    if not (kind in KINDS and file.endswith(".json") and (read := kind_of(kind).read_architecture)):
+        return name
+    return Target(read(Path(file).expanduser()), host_target(kind).model).name
 
 
 def measurable_target(name: str) -> Target:

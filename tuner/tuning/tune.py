@@ -19,6 +19,7 @@ from tuner.store.log import Warn, check_mergeable, merge_into_log
 from tuner.system.files import PathLike, as_path
 from tuner.system.settings import Settings
 from tuner.targets.registry import DEFAULT_KIND
+from tuner.targets.target import spelled_out
 from tuner.tasks.task_graph import TaskGraph
 
 if TYPE_CHECKING:
@@ -75,6 +76,8 @@ def run_job(
 ) -> Job:
     """The workload is read last, since a model takes a while, and its weights are not kept."""
     request = validate(JobRequest, {"workload": {}, **options})
+    if request.target:
+        request = request.model_copy(update={"target": spelled_out(request.target)})
     server = server or Settings().server
     if detach and not server:
         raise InputError("--detach needs a service to leave the job with; give --server")

@@ -16,6 +16,7 @@ from tuner.ir.limits import MAX_DIVISION_NESTING, MAX_ELEMENTS, MAX_EXPRESSION_N
 from tuner.ir.narrow import converted
 from tuner.ir.positions import take_at
 from tuner.ir.program import Tensor
+from tuner.ir.quotients import floor_quotient
 from tuner.ir.value import Const, FromIndex, Holds, Op, Value, all_of, call, cast, walk
 
 _UNARY = (
@@ -144,7 +145,7 @@ class Translator:
             case ast.BinOp(left, ast.Pow(), right):
                 return self._power(self.number(left), self.number(right))
             case ast.BinOp(left, ast.FloorDiv(), right) if self.dtype.is_integer:
-                return _floor_quotient(self.number(left), self.number(right))
+                return floor_quotient(self.number(left), self.number(right))
             case ast.BinOp(left, op, right) if type(op) in _ARITHMETIC:
                 return call(_ARITHMETIC[type(op)], self.number(left), self.number(right))
             case ast.BoolOp(op, operands):
@@ -264,15 +265,6 @@ def _index_arithmetic(a: Index, op: ast.operator, b: Index) -> Index | None:
         case ast.Mod() if b.is_const and b.const > 0:
             return a % b.const
     return None
-
-
-def _floor_quotient(a: Value, b: Value) -> Value:
-    """Integers' own division rounds toward zero."""
-    toward_zero = call(Op.DIV, a, b)
-    rest = call(Op.SUB, a, call(Op.MUL, toward_zero, b))
-    is_exact = call(Op.EQ, rest, call(Op.MOD, a, b))
-    is_kept = call(Op.OR, is_exact, call(Op.EQ, b, Const(0, b.dtype)))
-    return call(Op.SUB, toward_zero, call(Op.SELECT, is_kept, Const(0, a.dtype), Const(1, a.dtype)))
 
 
 def _division_depth(index: Index) -> int:

@@ -35,8 +35,10 @@ class CpuKernelSource(KernelSource):
         return "".join(f"{_signature(f'{self.symbol}_{part}')};\n" for part in ("prepare", "run"))
 
 
-def print_kernel(kernel: Kernel, arch: Architecture, symbol: str) -> CpuKernelSource:
-    printer = SteeredPrinter(arch)
+def print_kernel(
+    kernel: Kernel, arch: Architecture, symbol: str, printer: CpuPrinter | None = None
+) -> CpuKernelSource:
+    printer = printer or SteeredPrinter(arch)
     once = [stage for stage in kernel.stages if stage.writes.scope == Scope.PREPARED]
     each_run = [stage for stage in kernel.stages if stage.writes.scope != Scope.PREPARED]
     tensors = (*kernel.inputs, *kernel.outputs, *(stage.writes for stage in once))

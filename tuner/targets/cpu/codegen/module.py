@@ -141,7 +141,9 @@ def _permissions(arch: Architecture) -> list[str]:
     return sorted({own.permission for own in arch.intrinsics if own.permission})
 
 
-def print_header(prefix: str, graph: TaskGraph, threads: int, arch: Architecture) -> str:
+def print_header(
+    prefix: str, graph: TaskGraph, threads: int, arch: Architecture, has_device: bool = False
+) -> str:
     def table(array: str, tensors: Sequence[TensorSpec]) -> list[str]:
         return [
             f" *   {array}[{position}]  {in_comment(t.name)}  {t.dtype}{in_comment(t.shape)}"
@@ -154,7 +156,11 @@ def print_header(prefix: str, graph: TaskGraph, threads: int, arch: Architecture
             own = f"RANK {len(tensor.shape)}" if graph.flow else f"BYTES ((size_t){tensor.bytes})"
             yield f"#define {prefix.upper()}_{kind}_{position}_{own}"
 
-    can_occur = {Status.BAD_SHAPE: graph.flow, Status.NOT_PERMITTED: _permissions(arch)}
+    can_occur = {
+        Status.BAD_SHAPE: graph.flow,
+        Status.NOT_PERMITTED: _permissions(arch),
+        Status.REJECTED: has_device,
+    }
     given = (status for status in Status if can_occur.get(status, True))
     statuses = (f"  {prefix.upper()}_{s.name} = {s.value}, /* {s.meaning} */" for s in given)
     inputs, outputs = graph.specs

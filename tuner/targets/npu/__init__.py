@@ -1,0 +1,1 @@
+"""A simulated accelerator with its own instruction set, beside a host processor."""

@@ -1,0 +1,1 @@
+"""From scheduled loops to the accelerator's instructions."""

@@ -1,0 +1,1 @@
+"""Which sums go to the accelerator, and in what tiles."""

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx.parser
 import pytest
 
 import tuner
@@ -57,3 +58,31 @@ def test_a_tuned_expr_runs_on_pytorch_tensors():
 def test_the_demo_prints_both_times():
     printed = output_of(sys.executable, ROOT / "examples/demo.py", "--time", "2s")
     assert re.search(r"^untuned +[\d.]+ ms\ntuned +[\d.]+ ms$", printed, re.MULTILINE)
+
+
+def test_a_frame_gives_the_box_of_its_one_red_patch():
+    cells = [[x, y, x + 8, y + 8] for y in range(0, 32, 8) for x in range(0, 32, 8)]
+    corners = ",".join(map(str, np.ravel(cells)))
+    detector = onnx.parser.parse_model(f"""
+        <ir_version: 9, opset_import: ["" : 18]>
+        red (float[1, 3, 32, 32] image) => (float[n, 4] boxes, int64[n] labels, float[n] scores)
+        <float[1, 16, 4] cells = {{{corners}}}, int64[3] flat = {{1, 3, 16}}, int64 most = {{9}},
+         float overlap = {{0.5}}, float least = {{0.7}}, int64 one = {{1}}, int64 two = {{2}},
+         int64[1] first = {{0}}> {{
+            means = AveragePool <kernel_shape = [8, 8], strides = [8, 8]> (image)
+            all = Reshape(means, flat)
+            kept = NonMaxSuppression(cells, all, most, overlap, least)
+            labels = Gather <axis = 1> (kept, one)
+            rows = Gather <axis = 1> (kept, two)
+            listed = Squeeze(cells, first)
+            boxes = Gather(listed, rows)
+            scores = GatherND(all, kept)
+        }}""")
+    onnx.save(detector, "red.onnx")
+    luma, chroma = np.full((64, 128), 16, np.uint8), np.full((32, 64, 2), 128, np.uint8)
+    luma[32:, 64:96], chroma[16:, 32:48] = 81, (90, 240)
+    Path("frame.nv12").write_bytes(luma.tobytes() + chroma.tobytes())
+    printed = output_of(
+        sys.executable, ROOT / "examples/detect.py", "red.onnx", "frame.nv12", 128, 64
+    )
+    assert printed == "label 0  score 1.00  box 64 32 96 64\n"

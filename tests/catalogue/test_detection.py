@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import tuner
 from tests.support.catalogue import check_operators, with_nan
 from tests.support.vision import by_pytorch, by_torchvision, random_boxes
 
@@ -71,7 +72,11 @@ def test_yolo_heads_match_pytorch_with_torchvisions_suppression():
         x[0, 4, 0, 0] = x[0, 5, -1, -1] = np.nan
         return sharp(x)
 
-    tied = by_level(2, x=lambda x: spoilt(with_ties(x)))
+    def with_tied_classes(x):
+        x[:, 5:] = with_ties(x[:, 5:])
+        return spoilt(x)
+
+    tied = by_level(2, x=with_tied_classes)
     check_operators(
         by_torchvision("yolo_head kind=v2 h=70 w=100 classes=3 batch=2 most=7", [7, 7], x=spoilt),
         by_torchvision("yolo_head kind=v3 h=33 w=40 classes=1", **by_level(3, x=spoilt)),
@@ -151,3 +156,14 @@ def test_other_regions_and_deformed_windows_match_torchvision():
             **crops,
         ),
     )
+
+
+def test_a_head_takes_any_number_of_regions_even_none():
+    fields = {"kind": "faster_rcnn", "h": 9, "w": 9, "regions": "n", "classes": 2, "most": 3}
+    module = tuner.compile({"op": "region_head", **fields})
+    for count in (0, 2):
+        rois = np.float32([[[0, 0, 3, 3], [4, 4, 12, 8]]])[:, :count]
+        logits, deltas = (np.zeros((1, count, 2, *rest), np.float32) for rest in ((), (4,)))
+        found = module.run({"logits": logits, "deltas": deltas, "rois": rois})
+        assert found["classes"].tolist() == [[1] * count + [-1] * (3 - count)]
+        np.testing.assert_allclose(found["boxes"][:, :count], np.minimum(rois, 9))

@@ -14,7 +14,7 @@ from functools import cached_property, lru_cache
 from tuner.base.dtypes import DType
 from tuner.ir.bounds import Facts
 from tuner.ir.guards import Bound, as_bound, guarded_term
-from tuner.ir.index import ZERO, Index, flatten, variable
+from tuner.ir.index import ZERO, Index, constant, flatten, variable
 from tuner.ir.simplify import simplify_index, simplify_value
 from tuner.ir.sizes import Shape, Size, Symbol, Symbolic, product, shape_at, symbols_in, value_of
 from tuner.ir.value import (
@@ -212,7 +212,10 @@ class Statement:
         return frozenset(names)
 
     def facts(self) -> Facts:
-        return _facts_over(self.all_axes)
+        facts = _facts_over(self.all_axes)
+        # A pick without candidates reads nothing.
+        is_free = self.pick and isinstance(self.pick.extent, Symbolic)
+        return facts.assume(constant(self.pick.extent) - 1) if self.pick and is_free else facts
 
     def is_reshape_of(self, shape: Shape) -> bool:
         """Whether it copies a tensor of that shape, leaving each element at its offset."""

@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALL := install --quiet --disable-pip-version-check
 PYTEST := $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: install install-tests demo test test-all lint bench bench-tvm lock
+.PHONY: install install-tests demo test test-all lint bench bench-tvm bench-vision lock
 
 install: .venv/installed
 
@@ -45,6 +45,12 @@ bench-tvm:
 	.venv-tvm/bin/pip $(INSTALL) -r requirements.lock -r benchmarks/requirements.txt \
 		-r benchmarks/requirements-tvm.txt --editable .
 	.venv-tvm/bin/python benchmarks/metaschedule.py $(ARGS)
+
+# torchvision needs its own build of PyTorch. OF is vision or detectors.
+bench-vision:
+	test -x .venv-vision/bin/pip || $(PYTHON) -m venv .venv-vision
+	.venv-vision/bin/pip $(INSTALL) -r requirements.lock -r benchmarks/requirements-vision.txt --editable .
+	.venv-vision/bin/python benchmarks/$(OF).py $(ARGS)
 
 lock:
 	uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \

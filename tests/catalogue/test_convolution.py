@@ -2,8 +2,13 @@
 
 from functools import partial
 
-from tests.support.catalogue import check_operators, with_nan
+import numpy as np
+import pytest
+
+from tests.support.catalogue import check_operators, run_graphs, with_nan
+from tests.support.nodes import node_model, run_node
 from tests.support.oracles import F, case, positive
+from tuner.frontends.onnx.model import open_model
 
 FUSED = "bias=true batch_norm=true epsilon=0.01 scale=true"
 
@@ -74,3 +79,15 @@ def test_plain():
             variance=positive,
         ),
     )
+
+
+@pytest.mark.parametrize("sides", [(7,), (3, 4, 5)])
+def test_whole_offsets_shift_a_deformed_convolution_of_any_rank(sides):
+    rng, rank = np.random.default_rng(0), len(sides)
+    x, weight = (rng.random(s, np.float32) for s in ((2, 3, *sides), (4, 3, *[2] * rank)))
+    offset = np.zeros((2, 2**rank, rank, *np.subtract(sides, 1)), np.float32)
+    offset[:, :, -1] = 1
+    model, feeds = node_model("DeformConv", [x, weight, offset.reshape(2, -1, *offset.shape[3:])])
+    [results] = run_graphs([(*open_model(model, None, {}).extract(), feeds)])
+    shifted = np.concatenate([x[..., 1:], 0 * x[..., :1]], -1)
+    np.testing.assert_allclose(results["out0"], run_node("Conv", shifted, weight), 1e-5)

@@ -15,6 +15,7 @@ from tests.support.operators import random_inputs, random_operator
 from tuner.frontends.catalogue.workload import operator_task
 from tuner.measure import host_lock, reference
 from tuner.measure.device import CandidateError, LocalDevice
+from tuner.measure.guarded import POISON
 from tuner.measure.harness import WrongResultError, compare
 
 
@@ -68,6 +69,12 @@ def test_one_missing_term_of_a_long_sum_is_noticed_in_a_sample():
     wrong[:, -1] -= x[:, -1] * y[-1, -1]
     with pytest.raises(WrongResultError):
         compare("out", wrong, problem.expected[0])
+
+
+def test_an_integer_that_equals_the_poison_does_not_count_as_unwritten():
+    source = f"out[i] = x[i] * 0 + {POISON - 2**32}"
+    module = tuner.compile({"op": "expr", "source": source, "shapes": {"x": [3]}, "dtype": "int32"})
+    assert module.run({"x": np.ones(3, np.int32)})["out"].view(np.uint32).tolist() == [POISON] * 3
 
 
 def test_a_product_is_checked_to_within_its_rounding():

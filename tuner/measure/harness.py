@@ -61,8 +61,9 @@ class Harness:
         launch = rig.problem.launch
         candidate = Candidate(self._kind, binary, launch, rig.weights, rig.inputs, self._outputs)
         unwritten = self._run_on_poison(candidate, POISON)
-        # A result of one or two bytes may well equal one poison, but not both.
-        if any(DType(tensor.dtype).is_narrow for tensor in launch.outputs):
+        # An integer or a half may well equal one poison, but not both.
+        types = [DType(tensor.dtype) for tensor in launch.outputs]
+        if any(own.is_narrow or own.is_integer for own in types):
             again = self._run_on_poison(candidate, OTHER_POISON)
             unwritten = list(map(np.logical_and, unwritten, again))
         for tensor, memory, mask, expected in zip(

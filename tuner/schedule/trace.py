@@ -16,6 +16,7 @@ from tuner.schedule.pair_products import pair_products
 from tuner.schedule.soften_in_blocks import soften_in_blocks
 from tuner.schedule.tensorize import pack_terms, tensorize
 from tuner.schedule.tree import Domain, unscheduled
+from tuner.schedule.unfold import unfold
 from tuner.schedule.updates import update_in_place
 from tuner.schedule.winograd import winograd
 
@@ -33,6 +34,7 @@ STEPS: dict[str, Callable[..., Domain]] = {
     "split_reduction": program_steps.split_reduction,
     "reorder_storage": program_steps.reorder_storage,
     "stage_contraction": stage_contraction,
+    "unfold": unfold,
     "widen": type_steps.widen,
     "tensorize": tensorize,
     "pack_codes": pack_codes,

@@ -36,10 +36,16 @@ def draw_layer(rng, seed):
     def size(most):
         return rng.choice([1, 16, 32, *(rng.randint(2, most) for _ in range(5))])
 
-    k, columns = max(size(90), 2), max(size(70), 2)
+    k, columns = max(size(rng.choice([6, 90])), 2), max(size(70), 2)
     spec = [
-        {"op": "conv2d", "n": rng.randint(1, 2), "c": k, "h": 4 + size(9), "w": 4 + size(12)}
-        | {"k": columns, "kernel": rng.choice([1, 3, [2, 3]]), "stride": rng.randint(1, 2)}
+        {
+            "op": "conv2d",
+            "n": rng.randint(1, 2),
+            "c": rng.choice([1, k, k]),
+            "h": 4 + size(9),
+            "w": 4 + size(12),
+        }
+        | {"k": columns, "kernel": rng.choice([2, 3, [1, 3]]), "stride": rng.randint(1, 2)}
         | {"pad": rng.randint(0, 2), "dilation": rng.randint(1, 2), "bias": rng.random() < 0.5},
         {"op": "dense", "m": size(200), "k": k, "n": columns, "bias": rng.random() < 0.5},
         {"op": "matmul", "m": size(50), "k": k, "n": columns, "batch": rng.choice([1, 3])},
@@ -71,6 +77,15 @@ def test_integer_steps_after_the_sums_run_on_the_alu(device):
     for word in ("ALU MULTIPLY", "ALU ADD", "ALU SHIFT", "ALU MAX", "ALU MIN", "narrow=1"):
         assert word in text
     device.check(bench.problem, bench.build([bench.default_steps]), 60)
+
+
+def test_a_layer_with_few_channels_is_unfolded_to_fill_the_blocks(device):
+    bench = bench_for(CONV | {"c": 3, "kernel": 5, "stride": 2, "x_zero_point": 9})
+    direct, unfolded = bench.space.defaults
+    assert bench.space.default.algorithm == unfolded.algorithm
+    binaries = bench.build([bench.space.trace(own).steps for own in (direct, unfolded)])
+    slow, fast = device.time(bench.problem, binaries, 60, 1, 10)
+    assert fast[0] < slow[0] / 1.5
 
 
 def test_overlap_hides_transfers_and_the_estimate_knows(device):

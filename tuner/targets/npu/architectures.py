@@ -104,7 +104,7 @@ def by_name(name: str) -> Npu | None:
     pairs = [change.partition("-")[::2] for change in changes]
     if host not in NPUS or not all(value.isdecimal() and len(value) < 9 for _, value in pairs):
         return None
-    return _configured({key: int(value) for key, value in pairs} | {"host": host}, "target")
+    return _configured({"host": host, **{key: int(value) for key, value in pairs}}, "target")
 
 
 def from_file(path: Path) -> Npu:
@@ -119,7 +119,7 @@ def from_file(path: Path) -> Npu:
 
 
 def _configured(settings: Mapping[str, object], origin: str) -> Npu:
-    host, numbers = settings.get("host") or CPU.device().arch.name, {}
+    host, numbers = settings["host"] if "host" in settings else CPU.device().arch.name, {}
     if not isinstance(host, str) or host not in NPUS:
         raise InputError(f"{origin}: unknown host {host!r:.80}; {suggest(str(host), NPUS)}")
     for key in settings.keys() - {"host"}:

@@ -13,7 +13,8 @@ from tuner.schedule.operands import operands
 from tuner.schedule.program_steps import Layout, inline, stage_read
 from tuner.schedule.tensorize import tensorize
 from tuner.schedule.trace import Trace
-from tuner.search.algorithms import inline_into_epilogue
+from tuner.schedule.unfold import unfold
+from tuner.search.algorithms import DIRECT, inline_into_epilogue
 from tuner.targets.npu.architectures import Config
 from tuner.targets.npu.isa import WORD_BYTES
 
@@ -37,22 +38,44 @@ class Layer:
         return [axis for axis in self.sums.axes if axis != self.column]
 
     @property
+    def shares_weights(self) -> bool:
+        """Among all its rows."""
+        return not any(axis.name in self.weight.strides for axis in self.rows)
+
+    @property
     def window(self) -> list[Axis]:
         return [axis for axis in self.sums.reduce_axes if axis != self.depth]
 
 
-def tensorized(program: Program, config: Config) -> Trace | None:
-    """None if the task's main statement is no such sum of bytes, or has a free size."""
+def tensorized(program: Program, config: Config) -> dict[str, Trace]:
+    """By algorithm. Empty if the task's main statement is no such sum, or has a free size."""
     main = max(program.statements, key=lambda statement: statement.iterations)
     if main.dtype != DType.INT32 or any(own.stands_alone for own in program.statements):
-        return None
+        return {}
     direct = simplified(program)
     main = max(direct.program.statements, key=lambda statement: statement.iterations)
+    name, found = main.name, {}
+    if trace := _in_words(direct, name, config):
+        found[DIRECT] = trace
+    # As in a network's first layer, whose three channels would leave most of each block idle.
+    if all(axis.extent <= config.block // 2 for axis in _depths(direct.program, main)):
+        with suppress(ScheduleError):
+            direct.apply(unfold, name, f"{name}_unfolded")
+            trace = _in_words(direct, name, config)
+            # A grouped convolution would be copied several times over, for few products each.
+            if trace and (layer := find_layer(trace)) and layer.shares_weights:
+                for copy in direct.program.statement(name).sources:
+                    if copy.startswith(f"{name}_unfolded"):
+                        trace.apply(inline, copy)
+                found["unfolded" if found else DIRECT] = trace
+    return found
+
+
+def _in_words(direct: Trace, name: str, config: Config) -> Trace | None:
+    program, main = direct.program, direct.program.statement(name)
     is_signed = all(load.dtype != DType.UINT8 for load in loads(main.body))
     product = Op.DOT_I8 if is_signed else Op.DOT_U8_I8
-    sides = [side for side in accesses(direct.program, main) if side.dtype.is_narrow]
-    depths = (a for a in main.reduce_axes if all(_owns(side, a) for side in sides))
-    for depth in sorted(depths, key=lambda axis: -axis.extent):
+    for depth in _depths(program, main):
         trace, name = Trace(direct.tree, direct.steps), main.name + _SUFFIX
         with suppress(ScheduleError):
             padded = _stage_padding(trace, main, depth, config)
@@ -67,6 +90,13 @@ def tensorized(program: Program, config: Config) -> Trace | None:
             if find_layer(trace):
                 return trace
     return None
+
+
+def _depths(program: Program, main: Statement) -> list[Axis]:
+    """The axes that both factors have as a subscript, the longest first."""
+    sides = [side for side in accesses(program, main) if side.dtype.is_narrow]
+    owned = (axis for axis in main.reduce_axes if all(_owns(side, axis) for side in sides))
+    return sorted(owned, key=lambda axis: -axis.extent)
 
 
 def _stage_padding(trace: Trace, main: Statement, depth: Axis, config: Config) -> list[str]:

@@ -57,7 +57,7 @@ class Planner:
             },
         )
         orders = {"columns": plan, "rows": replace(plan, columns_outside=False)}
-        if layer.rows and not any(axis.name in layer.weight.strides for axis in layer.rows):
+        if layer.rows and layer.shares_weights:
             orders["columns, keeping weights"] = replace(plan, kept=Scratchpad.WEIGHT)
         if layer.rows:
             orders["rows, keeping inputs"] = replace(orders["rows"], kept=Scratchpad.INPUT)

@@ -22,11 +22,15 @@ from tuner.targets.npu.rules.steps import Staged
 
 
 def npu_algorithms(program: Program, host: Rulebook, config: Config) -> dict[str, Trace]:
-    """Just one: the accelerator takes whatever layer it can."""
-    if (trace := tensorized(program, config)) and (layer := find_layer(trace)):
-        planner = Planner(layer, config)
-        if planner.fits(planner.least):
-            return {DIRECT: trace}
+    """The accelerator takes whatever layer it can. Of the host's algorithms there is just one."""
+
+    def fits(trace: Trace) -> bool:
+        planner = (layer := find_layer(trace)) and Planner(layer, config)
+        return bool(planner and planner.fits(planner.least))
+
+    found = {name: own for name, own in tensorized(program, config).items() if fits(own)}
+    if DIRECT in found:
+        return found
     own = host.algorithms(program, 1)
     return {DIRECT: own[Space(program, host, 1).default.algorithm if len(own) > 1 else DIRECT]}
 

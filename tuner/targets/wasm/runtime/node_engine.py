@@ -18,8 +18,8 @@ from tuner.targets.wasm.description import read_description
 from tuner.targets.wasm.runtime.engines import Instance
 
 _SIZES = struct.Struct("<II")
-_FLAGS = ("--no-liftoff", "--no-wasm-lazy-compilation", "--input-type=module")
-"""What is timed is the optimised code, which a page gets after its first runs."""
+_FLAGS = ("--no-liftoff", "--no-wasm-lazy-compilation", "--expose-gc", "--input-type=module")
+"""By the first two it times the optimised code, which a page gets after its first runs."""
 
 
 class _Node:

@@ -45,8 +45,11 @@ for (;;) {
     instances.get(old)?.close();
     instances.delete(old);
   }
-  // Workers end, and memories are collected, only between tasks.
-  if (closed.length) await new Promise(setImmediate);
+  if (closed.length) {
+    // Workers end only between tasks. Left to itself, Node would keep gigabytes of old memories.
+    await new Promise(setImmediate);
+    globalThis.gc();
+  }
   try {
     const result = await requests[request](id, bytes, ...fields);
     if (result instanceof Uint8Array) send({}, result);

@@ -1,7 +1,7 @@
 """Finds the objects in a camera's NV12 frame: colours, letterbox, detector, and back to the frame.
 
 The detector is an ONNX file that takes one RGB image `[1, 3, height, width]`, from 0 to 1, and
-gives boxes, scores and labels, as torchvision's exports do. examples/README.md shows how to make
+gives boxes, scores and labels, as torchvision's exports do. docs/detectors.md shows how to make
 one, and a frame.
 """
 

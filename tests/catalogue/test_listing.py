@@ -87,6 +87,7 @@ def test_a_target_that_an_operator_lacks_is_refused_by_name(monkeypatch):
         ("anchors h=9 w=9 strides=4,8 sizes=[[3]]", "sizes: give one list, or 2, not 1"),
         ("anchors h=9 w=9 strides=4 sizes=3 ratios=0.5,-1", "ratios"),
         ("anchors kind=density h=9 w=9 strides=4 sizes=3,4 densities=2", "densities: give one"),
+        ("anchors kind=density h=9 w=9 strides=4 sizes=3 densities=999", "densities: a cell is"),
         ("box_coder boxes=3 weights=1,2", "weights: "),
         ("combined_nms boxes=3 classes=2 iou_threshold=1.5", "iou_threshold: Input should be"),
         ("yolo_head kind=v3 h=9 w=9 classes=2 anchors=3,4", "anchors: give as many widths"),

@@ -8,7 +8,6 @@ from tuner.base.errors import InputError
 from tuner.frontends.catalogue.detecting import OnStrides, Suppressing
 from tuner.frontends.catalogue.fields import Counts, Finite, Positives, Size, Weights
 from tuner.frontends.catalogue.operator import GraphOperator, OperatorGraph
-from tuner.ir.limits import check_memory
 from tuner.nn import anchors
 from tuner.nn.boxes import box_iou, clip_boxes, decode_boxes, encode_boxes
 from tuner.nn.checks import require
@@ -17,8 +16,7 @@ from tuner.nn.terms import Tensor
 
 _RATIOS: dict[str, list[float]] = {"grid": [0.5, 1, 2], "prior": [2], "density": [1]}
 _PRIOR_SCALES = 0.15, 0.9
-_BYTES_AN_ANCHOR = 256
-"""As Python holds it."""
+_MOST_IN_A_CELL = 1 << 16
 _ByMap = Positives | Annotated[list[Positives], Field(min_length=1)]
 
 
@@ -68,7 +66,8 @@ class Anchors(OnStrides):
             return anchors.Tiling(cells, steps, first)
         densities = self.densities or []
         require(len(densities) == len(sizes), f"densities: give one for each of {len(sizes)} sizes")
-        check_memory(sum(n * n for n in densities) * len(ratios) * _BYTES_AN_ANCHOR)
+        fits = sum(n * n for n in densities) * len(ratios) <= _MOST_IN_A_CELL
+        require(fits, f"densities: a cell is limited to {_MOST_IN_A_CELL:,} anchors")
         return anchors.Tiling(cells, steps, anchors.density_boxes(steps, sizes, densities, ratios))
 
     def _of_map(self, field: str, number: int) -> list[float]:

@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
+from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 
 from api import (
@@ -23,10 +24,12 @@ from api.dashboard.rendering import render
 from api.dispatcher import Dispatcher
 from api.guard import Guard, Tokens
 from api.inputs import Service, TheService
+from api.pruning import keep_pruning
 from api.sessions import Sessions, asks_for_page
 from tuner.base.errors import ConflictError, InputError, NotFoundError, TooManyError, TunerError
 from tuner.base.version import VERSION
 from tuner.store import jobs
+from tuner.system.settings import Settings
 
 _STATUSES = {
     NotFoundError: 404,
@@ -41,12 +44,21 @@ _HEADINGS = {404: "There is nothing here", 503: "The service is in trouble"}
 def make_app(service: Service, tokens: Tokens, dispatcher: Dispatcher) -> FastAPI:
     @asynccontextmanager
     async def chores(_: FastAPI) -> AsyncIterator[None]:
-        tasks = list(map(asyncio.create_task, (dispatcher.run(), service.uploads.keep_sweeping())))
+        tidying = service.uploads.keep_sweeping(), keep_pruning(service.db, most_trials)
+        tasks = list(map(asyncio.create_task, (dispatcher.run(), *tidying)))
         yield
         for task in tasks:
             task.cancel()
 
-    app = FastAPI(title="Tensor Tuner", version=VERSION, redoc_url=None, lifespan=chores)
+    most_trials = Settings().most_trials
+    app = FastAPIOffline(
+        title="Tensor Tuner",
+        version=VERSION,
+        redoc_url=None,
+        lifespan=chores,
+        swagger_ui_parameters={"validatorUrl": None},
+    )
+    app.state.is_stopping = False
     app.state.service, app.state.relay = service, fleet_routes.Relay(service)
     sessions = Sessions(service.home / "sessions", tokens.client) if tokens.client else None
     app.state.tokens, app.state.sessions = tokens, sessions

@@ -32,12 +32,15 @@ class _Peer:
     def __init__(self, socket: WebSocket) -> None:
         self._socket = socket
         self._unread: asyncio.Queue[Message] = asyncio.Queue(_MOST_UNREAD)
-        self.closed = asyncio.Event()
+        self.closed, self.was_stopped = asyncio.Event(), False
 
     async def read(self) -> None:
         with suppress(ProtocolError, asyncio.QueueFull):
             while data := (await self._socket.receive()).get("bytes"):
-                self._unread.put_nowait(Message.decode(data))
+                if (message := Message.decode(data)).kind == "goodbye":
+                    self.was_stopped = True
+                    break
+                self._unread.put_nowait(message)
         self.closed.set()
 
     async def receive(self) -> Message:
@@ -73,7 +76,7 @@ class Relay:
             self._service.wake()
             await runner.gone.wait()
         finally:
-            self._tracker.remove(runner)
+            self._tracker.remove(runner, peer.was_stopped)
             del self._peers[runner]
             _log.info("a runner has left", extra=about)
 

@@ -2,6 +2,7 @@
 
 import secrets
 from dataclasses import dataclass, field
+from functools import partial
 from urllib.parse import quote, urlencode, urlsplit
 
 from starlette.datastructures import Headers
@@ -12,12 +13,15 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from api.sessions import SIGN_IN_PATH, Sessions, asks_for_page
 from api.streams import serve_while
 from tuner.system.network import is_loopback
+from workers.messages import CLOSED_FLEET_HEADER
 
 
 @dataclass(frozen=True)
 class Tokens:
     client: str | None = field(repr=False)
     fleet: str = field(repr=False)
+    is_fleet_closed: bool = False
+    """The server made the fleet's up, so only its own worker and runner know it."""
 
 
 class Guard:
@@ -30,11 +34,14 @@ class Guard:
         request = None if scope["type"] == "lifespan" else HTTPConnection(scope)
         if request is not None and (refusal := self._refusal(request)):
             await refusal(scope, receive, send)
-        elif request is not None and scope["type"] == "http" and self._sessions:
-            # A stream outlasts this check, and must not outlast its session.
-            await serve_while(lambda: not self._refusal(request), self._app, scope, receive, send)
+        elif request is not None and scope["type"] == "http":
+            await serve_while(partial(self._may_go_on, request), self._app, scope, receive, send)
         else:
             await self._app(scope, receive, send)
+
+    def _may_go_on(self, request: HTTPConnection) -> bool:
+        """A stream outlasts the first check, but not its session or the server."""
+        return not request.app.state.is_stopping and not self._refusal(request)
 
     def _refusal(self, request: HTTPConnection) -> Response | None:
         scope = request.scope
@@ -46,7 +53,10 @@ class Guard:
         if headers.get("origin") not in (None, f"http://{host}", f"https://{host}"):
             return JSONResponse({"detail": "Origin: other sites may not call this service"}, 403)
         if scope["type"] == "websocket":
-            return _unless_sent(headers, self._tokens.fleet, "TUNER_FLEET_TOKEN")
+            refusal = _unless_sent(headers, self._tokens.fleet, "TUNER_FLEET_TOKEN")
+            if refusal and self._tokens.is_fleet_closed:
+                refusal.headers[CLOSED_FLEET_HEADER] = "1"
+            return refusal
         if not token or scope["path"] in ("/healthz", SIGN_IN_PATH):
             return None
         # A browser adds the cookie by itself, so only the origin shows who wants a change.

@@ -3,6 +3,7 @@
 Standard input has the job's workload and target, or null for a check. Standard output answers.
 """
 
+import contextlib
 import json
 import resource
 import sys
@@ -15,6 +16,20 @@ from tuner.tasks.task_graph import TaskGraph, encode_graph
 from tuner.tasks.untrusted_graph import MAX_GRAPH_BYTES, decode_untrusted_graph
 
 _TOO_LARGE = f"the model's task graph is larger than the limit of {MAX_GRAPH_BYTES:,} bytes"
+
+
+JOIN = {"join": True}
+"""Asks for a check, once the file has taken in its external data."""
+
+
+def _join(path: Path) -> None:
+    from tuner.frontends.onnx.model_file import read_model, self_contained
+
+    # From its own folder, so that messages name no path of the server's.
+    with contextlib.chdir(path.parent):
+        model, mapped, external = read_model(Path(path.name))
+    if external:
+        path.write_bytes(self_contained(model, mapped).SerializeToString())
 
 
 def _graph(path: Path, workload: dict[str, Any] | None) -> TaskGraph | None:
@@ -46,7 +61,9 @@ def main() -> None:
     # A dump would keep the weights.
     _lower_limit(resource.RLIMIT_CORE, 0)
     try:
-        graph = _graph(Path(path), json.load(sys.stdin))
+        if (workload := json.load(sys.stdin)) == JOIN:
+            _join(Path(path))
+        graph = _graph(Path(path), None if workload == JOIN else workload)
         if len(answer := json.dumps({"graph": graph and encode_graph(graph)})) > MAX_GRAPH_BYTES:
             raise InputError(_TOO_LARGE)
     except InputError as error:

@@ -9,6 +9,7 @@ from subprocess import PIPE
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from api.import_child import JOIN
 from tuner.base.errors import InputError
 from tuner.schema.request import ModelWorkload
 from tuner.system import host
@@ -25,18 +26,24 @@ _log = logging.getLogger(__name__)
 _turns: WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore] = WeakKeyDictionary()
 
 
-async def check(path: Path) -> None:
-    """Refuses what is wrong whatever the input shapes will be."""
-    await _ask(path, None)
+async def check(path: Path, has_folder: bool = False) -> None:
+    """Refuses what is wrong whatever the input shapes will be.
+
+    With `has_folder`, it first takes in the external data that lies beside it.
+    """
+    await _ask(path, JOIN if has_folder else None)
 
 
 async def read_graph(path: Path, workload: ModelWorkload, target: str | None) -> TaskGraph:
-    answer = await _ask(path, workload.model_dump(exclude={"precision"}) | {"target": target})
+    answer = await _ask(
+        path, workload.model_dump(exclude={"precision", "file"}) | {"target": target}
+    )
     return await asyncio.to_thread(decode_graph, answer)
 
 
 async def _ask(path: Path, workload: dict[str, Any] | None) -> Any:
-    size = path.stat().st_size
+    files = path.parent.iterdir() if workload == JOIN else [path]
+    size = sum(file.stat().st_size for file in files)
     memory = min(BASE_BYTES + _COPIES * size, host.memory_bytes() // 2)
     command = python_command("api.import_child", str(path), str(memory), str(TIME_LIMIT_S))
     request = json.dumps(workload).encode()

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -19,6 +20,8 @@ from tuner.system.files import decode_text, parse_json
 MAX_IMPORT_BYTES = 32 << 20
 MAX_PAGE = 1000
 TOTAL_HEADER = "X-Total-Count"
+UNNAMED = "the file"
+FileName = Annotated[str, Query(max_length=255, description="What messages call the file.")]
 
 
 @dataclass(frozen=True)
@@ -30,8 +33,9 @@ class Service:
     """Has the jobs looked at now."""
     home: Path
     has_own_runner: bool
+    is_fleet_closed: bool = False
 
-    @property
+    @cached_property
     def uploads(self) -> Uploads:
         return Uploads(self.home / "models")
 
@@ -66,8 +70,8 @@ async def chunks(request: Request, limit: int) -> AsyncIterator[bytes]:
         yield chunk
 
 
-async def _text(request: Request, limit: int) -> str:
-    return decode_text(b"".join([chunk async for chunk in chunks(request, limit)]), "the body")
+async def _text(request: Request, limit: int, name: str = "the body") -> str:
+    return decode_text(b"".join([chunk async for chunk in chunks(request, limit)]), name)
 
 
 async def _json_object(request: Request) -> dict[str, Any]:
@@ -77,8 +81,8 @@ async def _json_object(request: Request) -> dict[str, Any]:
     return fields
 
 
-async def _log_text(request: Request) -> str:
-    return await _text(request, MAX_IMPORT_BYTES)
+async def _log_text(request: Request, name: FileName = UNNAMED) -> str:
+    return await _text(request, MAX_IMPORT_BYTES, name)
 
 
 def documented_body(model: type[BaseModel]) -> dict[str, Any]:

@@ -2,29 +2,42 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import suppress
-from typing import Annotated
+from typing import Annotated, Literal
 
 from fastapi import APIRouter, Header, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict, Field
 
 from api.inputs import TOTAL_HEADER, Hellos, JsonObject, Page, TheService, documented_body
 from api.streams import UNBUFFERED
 from api.submitting import submit
-from tuner.base.errors import UnavailableError
+from tuner.base.errors import NotFoundError, UnavailableError
 from tuner.schema.fields import validate
-from tuner.schema.job import Job
+from tuner.schema.job import Job, Outlook
 from tuner.schema.request import Budget, JobRequest
 from tuner.schema.trial import Decision, Outcome, TrialStatus
-from tuner.store import jobs, trials
-from tuner.tuning import submission
+from tuner.store import jobs, removal, trials
+from tuner.tuning import deleting, submission
+from tuner.tuning.outlook import job_outlook
 
 router = APIRouter(prefix="/v1/jobs", tags=["jobs"])
 
 _EVENT_POLL_S = 0.5
 _POLLS_PER_KEEP_ALIVE = 30
+
+
+StateFilter = Literal["queued", "waiting", "running", "done", "failed", "cancelled"]
+
+
+class Age(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    older_than_s: Annotated[float, Field(ge=0, le=10**9)]
+
+
+class Pruned(BaseModel):
+    pruned: int
 
 
 class JobTrial(BaseModel):
@@ -54,11 +67,31 @@ async def create_job(
 
 
 @router.get("")
-def list_jobs(service: TheService, page: Page, response: Response) -> list[Job]:
-    """Newest first."""
-    rows, total = jobs.page(service.db, page.limit, page.offset)
+def list_jobs(
+    service: TheService, page: Page, response: Response, state: StateFilter | None = None
+) -> list[Job]:
+    """Newest first. A job that has a `waiting_for` is listed under the state `waiting` alone."""
+    rows, total = jobs.page(service.db, page.limit, page.offset, state or "")
     response.headers[TOTAL_HEADER] = str(total)
     return list(map(jobs.describe, rows))
+
+
+@router.post("/prune", openapi_extra=documented_body(Age))
+def prune_trials(service: TheService, body: JsonObject) -> Pruned:
+    """Removes the trials of jobs that ended so long ago, but for defaults and new bests."""
+    return Pruned(pruned=removal.prune_older_than(service.db, validate(Age, body).older_than_s))
+
+
+@router.delete("/{job_id}", status_code=204)
+def delete_job(service: TheService, job_id: str) -> None:
+    """Removes an ended job and its trials, and keeps its best records."""
+    deleting.delete_job(service.db, job_id)
+
+
+@router.get("/{job_id}/outlook")
+def get_outlook(service: TheService, job_id: str) -> Outlook:
+    """Whether more time is likely to pay."""
+    return job_outlook(service.db, jobs.load(service.db, job_id))
 
 
 @router.get("/{job_id}")
@@ -72,7 +105,7 @@ def list_trials(service: TheService, job_id: str, page: Page, response: Response
     job = jobs.load(service.db, job_id)
     names = {task.id: task.name for task in job.tasks}
     rows = trials.page(service.db, job, page.limit, page.offset)
-    response.headers[TOTAL_HEADER] = str(job.trials_done)
+    response.headers[TOTAL_HEADER] = str(job.trials_done - job.pruned)
     return [
         JobTrial(
             task=names[row.job_task_id],
@@ -104,8 +137,12 @@ def job_events(service: TheService, job_id: str) -> StreamingResponse:
                 return
             await asyncio.sleep(_EVENT_POLL_S)
             sent, polls = job, polls + 1
-            with suppress(UnavailableError):
+            try:
                 job = await run_in_threadpool(get_job, service, job_id)
+            except UnavailableError:
+                continue
+            except NotFoundError:
+                return
 
     stream = events(get_job(service, job_id))
     return StreamingResponse(stream, media_type="text/event-stream", headers=UNBUFFERED)

@@ -31,7 +31,9 @@ def placements(job: JobRow, devices: Sequence[Hello]) -> list[Placement]:
     return [found[LOCAL_KEY]] if LOCAL_KEY in found else [found[key] for key in sorted(found)]
 
 
-def place_new_job(job: JobRow, devices: Sequence[Hello], has_own_runner: bool) -> None:
+def place_new_job(
+    job: JobRow, devices: Sequence[Hello], has_own_runner: bool, is_fleet_closed: bool
+) -> None:
     """Refuses what waiting would not mend."""
     if has_own_runner:
         # The embedded runner may be starting.
@@ -44,9 +46,12 @@ def place_new_job(job: JobRow, devices: Sequence[Hello], has_own_runner: bool) -
         parse_target(found[0].target).threads(job.threads, 1)
         job.device, job.target, job.threads = astuple(found[0])
     elif job.device is None and has_own_runner:
+        start = (
+            "Restart the server with TUNER_FLEET_TOKEN, and start" if is_fleet_closed else "Start"
+        )
         raise InputError(
             f"target: no connected device can time {job.target}; {connected_keys(devices)}. "
-            f"Start `tuner runner --target {job.target}` on one, or name a key to wait for"
+            f"{start} `tuner runner --target {job.target}` on one, or name a key to wait for"
         )
     elif job.device in {device.key for device in devices}:
         raise InputError(

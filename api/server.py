@@ -60,9 +60,20 @@ def run_server(host: str, port: int, embedded: bool) -> None:
         if embedded:
             certificate = identity.certificate if identity else ""
             held.enter_context(closing(Supervisor(db, url, tokens.fleet, certificate, folder)))
-        service = Service(db, tracker, dispatcher.wake, settings.folder(), embedded)
-        config = uvicorn_config(make_app(service, tokens, dispatcher), identity)
-        uvicorn.Server(config).run([listener])
+        home, is_closed = settings.folder(), tokens.is_fleet_closed
+        service = Service(db, tracker, dispatcher.wake, home, embedded, is_closed)
+        _Server(make_app(service, tokens, dispatcher), identity).run([listener])
+
+
+class _Server(uvicorn.Server):
+    def __init__(self, app: FastAPI, identity: Identity | None) -> None:
+        super().__init__(uvicorn_config(app, identity))
+        self._app = app
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        """Streams end by themselves. uvicorn would cancel them, and log each as an error."""
+        self._app.state.is_stopping = True
+        await super().shutdown(sockets)
 
 
 def uvicorn_config(app: FastAPI, identity: Identity | None = None) -> uvicorn.Config:
@@ -89,10 +100,9 @@ def _tokens(settings: Settings, host: str) -> Tokens:
     if client and client == fleet:
         raise InputError("TUNER_FLEET_TOKEN runs code on runners; it must differ from TUNER_TOKEN")
     # In the environment, where the log looks for what to leave out.
-    os.environ["TUNER_FLEET_TOKEN"] = fleet = fleet or secrets.token_urlsafe()
-    return Tokens(
-        client and checked_token("TUNER_TOKEN", client), checked_token("TUNER_FLEET_TOKEN", fleet)
-    )
+    os.environ["TUNER_FLEET_TOKEN"] = known = fleet or secrets.token_urlsafe()
+    client = client and checked_token("TUNER_TOKEN", client)
+    return Tokens(client, checked_token("TUNER_FLEET_TOKEN", known), is_fleet_closed=not fleet)
 
 
 def _broker_folder(held: ExitStack) -> Path:

@@ -25,7 +25,7 @@ async def submit(
 
     def queue(graph: TaskGraph | None) -> Job:
         fresh = _job_for(request, key, graph)
-        place_new_job(fresh, devices, service.has_own_runner)
+        place_new_job(fresh, devices, service.has_own_runner, service.is_fleet_closed)
         check_targets(fresh.workload, fresh.target)  # Its device may have decided the target.
         job = jobs.create(service.db, fresh)
         service.wake()

@@ -114,7 +114,7 @@ class Tracker:
         self._grant(hello.key)
         return runner
 
-    def remove(self, runner: Runner) -> None:
+    def remove(self, runner: Runner, was_stopped: bool = False) -> None:
         if runner.gone.is_set():
             return
         runner.gone.set()
@@ -122,7 +122,9 @@ class Tracker:
         del self._runners[key][name]
         if runner.lease:
             runner.lease.revoke(f"the runner {name} went away")
-        self.note(runner.hello, runner.lease, runner.lease.why if runner.lease else "it went away")
+        if not was_stopped:
+            why = runner.lease.why if runner.lease else "it went away"
+            self.note(runner.hello, runner.lease, why)
         if not self._runners[key]:
             del self._runners[key]
             for lease in self._waiting.pop(key, []):

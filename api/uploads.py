@@ -1,21 +1,29 @@
 """Uploaded models. They hold their owners' weights, so each is kept only to make jobs from."""
 
 import asyncio
-import hashlib
 import logging
+import os
 import re
 import secrets
+import shutil
+import stat
 import tempfile
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from starlette.datastructures import Headers
+
 from api import importing
-from tuner.base.errors import InputError, TunerError
-from tuner.system.files import reason
+from api.multipart import is_multipart, unpack_model
+from tuner.base.errors import InputError, TooManyError, TunerError
+from tuner.system.files import checksum, reason
 
 KEPT_S = 15 * 60
+MAX_KEPT_BYTES = 16 << 30
+_DRAFT_KEPT_S = 4 * KEPT_S
+"""A slow upload may still be filling it."""
 _SWEEP_S = 30
 _DRAFT = ".tuner-"
 _FOR_ONE_JOB, _FOR_MANY = ".once", ".onnx"
@@ -26,28 +34,43 @@ _log = logging.getLogger(__name__)
 
 class Uploads:
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
+        self._folder, self._arriving = folder, 0
 
-    async def store(self, chunks: AsyncIterator[bytes], once: bool) -> str:
+    async def store(self, headers: Headers, chunks: AsyncIterator[bytes], once: bool) -> str:
         """Returns its id. That of one for a single job is random, so that nobody else has it."""
-        digest = hashlib.sha256()
         try:
             self._folder.mkdir(exist_ok=True)
-            descriptor, name = tempfile.mkstemp(prefix=_DRAFT, dir=self._folder)
-            try:
-                with open(descriptor, "wb") as file:
-                    async for chunk in chunks:
-                        file.write(chunk)
-                        digest.update(chunk)
-                await importing.check(Path(name))
-                model_id = secrets.token_hex(32) if once else digest.hexdigest()
-                kept = self._folder / (model_id + (_FOR_ONE_JOB if once else _FOR_MANY))
-                Path(name).replace(kept).touch()
-            finally:
-                Path(name).unlink(missing_ok=True)
+            with tempfile.TemporaryDirectory(prefix=_DRAFT, dir=self._folder) as name:
+                path = await _received(headers, self._while_there_is_room(chunks), Path(name))
+                model_id = (
+                    secrets.token_hex(32) if once else await asyncio.to_thread(checksum, path)
+                )
+                path.chmod(0o600)
+                path.replace(
+                    self._folder / (model_id + (_FOR_ONE_JOB if once else _FOR_MANY))
+                ).touch()
         except OSError as error:
             raise TunerError(f"cannot keep the model in {self._folder}: {reason(error)}") from None
         return model_id
+
+    async def _while_there_is_room(
+        self, chunks: AsyncIterator[bytes]
+    ) -> AsyncGenerator[bytes, None]:
+        """Counts what is arriving too, since many uploads may run at once."""
+        kept = sum(status.st_size for _, status in self._own() if not stat.S_ISDIR(status.st_mode))
+        own = 0
+        try:
+            async for chunk in chunks:
+                own += len(chunk)
+                self._arriving += len(chunk)
+                if kept + self._arriving > MAX_KEPT_BYTES:
+                    raise TooManyError(
+                        f"uploaded models may fill {MAX_KEPT_BYTES >> 30} GiB in all, and each is "
+                        f"kept for {KEPT_S // 60} minutes after its last use; try again then"
+                    )
+                yield chunk
+        finally:
+            self._arriving -= own
 
     @contextmanager
     def making_job(self, model_id: str) -> Iterator[Path]:
@@ -73,8 +96,27 @@ class Uploads:
             await asyncio.sleep(_SWEEP_S)
 
     def sweep(self) -> None:
+        for path, status in self._own():
+            is_draft = stat.S_ISDIR(status.st_mode)
+            if time.time() - status.st_mtime > (_DRAFT_KEPT_S if is_draft else KEPT_S):
+                with suppress(FileNotFoundError):
+                    (shutil.rmtree if is_draft else Path.unlink)(path)
+
+    def _own(self) -> Iterator[tuple[Path, os.stat_result]]:
         """TUNER_HOME may be a folder where the user keeps other models."""
         for path in self._folder.glob("*"):
             with suppress(FileNotFoundError):
-                if _OURS.fullmatch(path.name) and time.time() - path.stat().st_mtime > KEPT_S:
-                    path.unlink()
+                if _OURS.fullmatch(path.name):
+                    yield path, path.lstat()
+
+
+async def _received(headers: Headers, chunks: AsyncGenerator[bytes, None], folder: Path) -> Path:
+    """As one checked file, which holds its own weights."""
+    if is_multipart(headers):
+        await importing.check(path := await unpack_model(headers, chunks, folder), has_folder=True)
+        return path
+    with (path := folder / "body").open("wb") as file:
+        async for chunk in chunks:
+            file.write(chunk)
+    await importing.check(path)
+    return path

@@ -4,6 +4,7 @@ import os
 import secrets
 import shutil
 import socket
+import ssl
 import subprocess
 import sys
 import tempfile
@@ -93,6 +94,10 @@ class Postgres:
         options = f"-p {self.port} -h 127.0.0.1 -k {self._folder}"
         self._run("pg_ctl", "start", "--wait", "--log", self._folder / "log", "-o", options)
 
+    @property
+    def pid(self) -> int:
+        return int((self._folder / "data" / "postmaster.pid").read_text().split()[0])
+
     def crash(self) -> None:
         """With no checkpoint, so that the next start must recover."""
         self._run("pg_ctl", "stop", "--mode=immediate")
@@ -120,17 +125,30 @@ class Postgres:
 class Fleet:
     """An API with Redis and no embedded parts. Each part has its own locks, as on its own host."""
 
-    def __init__(self, folder: Path, database_url: str, tuner: Sequence[object] = TUNER) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        database_url: str,
+        tuner: Sequence[object] = TUNER,
+        tls: Sequence[str] = (),
+    ) -> None:
+        """`tls` is an authority's certificate, and then one for localhost with its key."""
         self.folder, self._tuner, self.parts = folder, tuner, dict[str, Process]()
         self.token, self.fleet_token, password = (secrets.token_hex() for _ in range(3))
         self.port, self.redis_port = free_port(), free_port()
-        self.url = f"http://127.0.0.1:{self.port}"
+        self.url = f"https://localhost:{self.port}" if tls else f"http://127.0.0.1:{self.port}"
+        self._tls = dict(
+            zip(("TUNER_TLS_CA", "TUNER_TLS_CERT", "TUNER_TLS_KEY"), tls, strict=False)
+        )
+        trust = ssl.create_default_context(cafile=tls[0]) if tls else True
         self.stores = {
             "TUNER_DATABASE_URL": database_url,
             "TUNER_BROKER_URL": f"redis://:{password}@127.0.0.1:{self.redis_port}/0",
         }
         headers = {"Authorization": f"Bearer {self.token}"}
-        self.client = httpx.Client(base_url=self.url, headers=headers, timeout=60, trust_env=False)
+        self.client = httpx.Client(
+            base_url=self.url, headers=headers, timeout=60, trust_env=False, verify=trust
+        )
         redis = "--bind", "127.0.0.1", "--port", self.redis_port, "--requirepass", password
         self.add("redis", ["redis-server", "--save", "", *redis])
         serve = [*tuner, "serve", "--port", self.port, "--no-workers"]
@@ -139,7 +157,7 @@ class Fleet:
     def add(self, name: str, command: Sequence[object], **environment: object) -> Process:
         (home := self.folder / name).mkdir(parents=True, exist_ok=True)
         own = {"TUNER_HOME": home, "TMPDIR": home, "TUNER_FLEET_TOKEN": self.fleet_token}
-        self.parts[name] = Process(command, home / "log", **own | environment)
+        self.parts[name] = Process(command, home / "log", **own | self._tls | environment)
         return self.parts[name]
 
     def add_worker(self, name: str = "worker", *flags: str, **environment: object) -> Process:

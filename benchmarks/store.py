@@ -52,7 +52,7 @@ def filled(folder: Path, url: str, sizes: list[int]) -> str:
             session.execute(sa.insert(JobRow), [job | {"number": number, "id": f"job{number}"}])
             session.execute(sa.insert(JobTaskRow), [task | own])
             if key != task["task_key"]:
-                session.execute(sa.insert(RecordRow), [record | {"task_key": key}])
+                session.execute(sa.insert(RecordRow), [record | {"task_key": key, "id": key}])
             session.execute(_copies(number, size))
         session.execute(sa.text("ANALYZE"))
     return job["target"]

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
 from websockets.exceptions import InvalidStatus, WebSocketException
+from websockets.http11 import Response
 from websockets.sync.client import ClientConnection, connect
 
 from tuner.base.errors import InputError, UnavailableError
@@ -18,7 +19,15 @@ from tuner.system.network import (
     is_loopback,
     verifying_context,
 )
-from workers.messages import MAX_MESSAGE_BYTES, PING_S, PONG_S, PROTOCOL, Message, ProtocolError
+from workers.messages import (
+    CLOSED_FLEET_HEADER,
+    MAX_MESSAGE_BYTES,
+    PING_S,
+    PONG_S,
+    PROTOCOL,
+    Message,
+    ProtocolError,
+)
 from workers.tls_socket import TakingTurns
 
 _SCHEMES = {"http": "ws", "https": "wss"}
@@ -71,7 +80,10 @@ class TrackerAddress:
         if not is_usable or url.username or url.query:
             raise InputError("server: give a URL such as http://127.0.0.1:8000")
         if not token:
-            raise InputError("set TUNER_FLEET_TOKEN to the one that the server has")
+            raise InputError(
+                "set TUNER_FLEET_TOKEN to the one that the server has; if it has none, restart "
+                "the server with TUNER_FLEET_TOKEN"
+            )
         check_may_carry_token(url.scheme, url.hostname)
         return TrackerAddress(
             url.geturl().rstrip("/"),
@@ -111,14 +123,19 @@ class TrackerAddress:
                     )
                 )
             except (OSError, WebSocketException) as error:
-                status = error.response.status_code if isinstance(error, InvalidStatus) else 0
-                if status in _REFUSALS:
-                    raise RefusedError(f"the tracker at {self.url}: {_REFUSALS[status]}") from None
+                if isinstance(error, InvalidStatus) and (refusal := _refusal(error.response)):
+                    raise RefusedError(f"the tracker at {self.url}: {refusal}") from None
                 why = connection_failure(error)
                 raise UnavailableError(f"cannot reach the tracker at {self.url}: {why}") from None
             link = Link(connection)
             link.send(Message(first.kind, {"protocol": PROTOCOL, **first.fields}))
             yield link
+
+
+def _refusal(response: Response) -> str | None:
+    if CLOSED_FLEET_HEADER in response.headers:
+        return "it takes no other runner or worker; restart the server with TUNER_FLEET_TOKEN"
+    return _REFUSALS.get(response.status_code)
 
 
 @contextmanager

@@ -3,7 +3,8 @@
 A runner says `hello` and is answered `welcome` or `refused`. A worker asks to `count` devices, or
 for a `lease`. The tracker then tells a runner to `begin`, passes on its `ready`, and relays each
 `run` and its `result`. However the lease stops, the runner is told to `end`, and the device is free
-once it has answered `ended`. A holder that is still there is told why with `revoked`.
+once it has answered `ended`. A holder that is still there is told why with `revoked`. A runner that
+is being stopped says `goodbye`.
 """
 
 import itertools
@@ -14,6 +15,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 PROTOCOL = 2
+CLOSED_FLEET_HEADER = "X-Fleet-Closed"
+"""On a refusal by a server that has no token which others could know."""
 RUNNER_PATH = "/fleet/runner"
 WORKER_PATH = "/fleet/worker"
 MAX_MESSAGE_BYTES = 64 << 20

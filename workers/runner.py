@@ -150,6 +150,10 @@ def _obey(link: Link, station: Station) -> None:
                     lease.end()
                 lease = None
                 link.send(Message("ended"))
+    except KeyboardInterrupt:
+        with suppress(UnavailableError):
+            link.send(Message("goodbye"))
+        raise
     finally:
         if lease:
             lease.end()

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 
-from tuner.base.errors import TunerError, UnavailableError
+from tuner.base.errors import NotFoundError, TunerError, UnavailableError
 from tuner.measure import host_lock
 from tuner.measure.device import Device
 from tuner.schema.job import JobState
@@ -74,11 +74,14 @@ class TurnTaker:
                 return turns.finish_search(db, turn, holder, pace)
         except (UnavailableError, RefusedError):
             raise
+        except NotFoundError:
+            return []  # It was cancelled and deleted meanwhile.
         except Exception as error:
             # Left active, the job would be sent again and fail in the same way for ever.
             _log.exception("a job has failed", extra={"job": turn.job_id})
             message = str(error) if isinstance(error, TunerError) else f"internal error: {error!r}"
-            jobs.set_state(db, turn.job_id, JobState.FAILED, message)
+            with suppress(NotFoundError):
+                jobs.set_state(db, turn.job_id, JobState.FAILED, message)
             return []
 
     def _measure(self, turn: Turn, resources: Resources) -> None:
@@ -97,7 +100,7 @@ class TurnTaker:
         job = resources.job
         if job.number not in self._recent_jobs:
             self._recent_jobs.append(job.number)
-            roofline.measure_if_due(self._db, resources)
+            roofline.measure_for_job(self._db, resources)
 
     def _wish(self, job: JobRow) -> Wish:
         return Wish(job.device or "", job.target, self._name, job.id, job.priority)

@@ -1,6 +1,7 @@
 """The form that starts a job. An operator's fields come from the schema that validates them."""
 
 import re
+import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, Literal
@@ -9,24 +10,30 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel
 
+from api.dashboard.commands import model_words
 from api.dashboard.rendering import render
+from api.dashboard.typed import entries_of, lines_of, read_list, read_number, read_shapes
 from api.inputs import Hellos, JsonObject, TheService
 from api.submitting import submit
 from tuner.base.errors import InputError
-from tuner.frontends.catalogue.listing import list_operators
+from tuner.frontends.catalogue.listing import describe_operator, list_operators
 from tuner.schema.fields import validate
 from tuner.schema.request import JobRequest
 from tuner.schema.words import (
     parse_carry,
     parse_duration,
-    parse_input_shapes,
-    parse_sample_shapes,
-    parse_value,
 )
+from tuner.targets.registry import KINDS, every_architecture
 
 router = APIRouter()
 
 _NUMBERS = ("trials", "threads", "seed", "priority")
+_FLAGS = {
+    "--sample": ("sample_shapes", "Sample shapes"),
+    "--carry": ("carry", "Carried state"),
+    "--input-shape": ("input_shapes", "Input shapes"),
+}
+"""Each with the field that stands for it, and that field's label."""
 
 
 class Form(BaseModel):
@@ -48,43 +55,71 @@ class _FieldError(InputError):
 def form_page(request: Request, devices: Hellos) -> Response:
     operators = [operator for operator in list_operators() if operator.op != "expr"]
     keys = sorted({device.key for device in devices})
-    return render(request, "job_form.html", {"operators": operators, "keys": keys})
+    targets = [*KINDS, *(f"{arch.kind}:{arch.name}" for arch in every_architecture())]
+    return render(
+        request, "job_form.html", {"operators": operators, "keys": keys, "targets": targets}
+    )
 
 
 @router.post("/jobs/new")
-async def start_job(service: TheService, body: JsonObject, devices: Hellos) -> Response:
+async def start_job(
+    http: Request, service: TheService, body: JsonObject, devices: Hellos
+) -> Response:
     """A refusal names the fields that it is about."""
     form = validate(Form, body)
     try:
+        _check_no_tolerance(form, str(http.base_url).rstrip("/"))
         request = validate(JobRequest, {"workload": _workload(form), **_settings(form.job)})
         job = await submit(service, request, devices, form.key)
         return JSONResponse({"url": f"/jobs/{job.id}"})
     except InputError as error:
-        return JSONResponse(_refusal(form, error))
+        fields, detail = _refusal(form, error)
+        return JSONResponse({"fields": fields, "detail": detail})
+
+
+def _check_no_tolerance(form: Form, server: str) -> None:
+    """Errors are measured on samples, which never leave their owner's machine."""
+    if "tolerance" not in form.fields:
+        return
+    with _about("tolerance"):
+        tolerance = read_number("tolerance", form.fields["tolerance"])
+        if not isinstance(tolerance, float) or not 0 < tolerance < 1:
+            raise InputError("give a number between 0 and 1, such as 0.02")
+    given = {name: text for name, text in form.fields.items() if name != "tolerance"}
+    workload, settings = _workload(form.model_copy(update={"fields": given})), _settings(form.job)
+    words = [*model_words(workload), f"--tolerance={tolerance}", "--sample=SAMPLES"]
+    words += (f"--{n.removesuffix('_s')}={own}" for n, own in settings.items() if n != "name")
+    raise _FieldError(
+        "tolerance",
+        "This needs real inputs, which stay on your machine. Start the job from there, with a "
+        "folder of .npz files as SAMPLES, and it will appear here:\n"
+        + shlex.join(["tuner", "tune", *words, f"--server={server}"]),
+    )
 
 
 def _workload(form: Form) -> dict[str, Any]:
     workload: dict[str, Any] = {"op": "expr"} if form.kind == "expr" else {}
     for name, text in form.fields.items():
         with _about(name):
-            if name in ("shapes", "input_shapes") and form.kind != "operator":
-                workload[name] = parse_input_shapes(_entries(text))
-            elif name == "sample_shapes":
-                workload[name] = parse_sample_shapes(_entries(text.replace(";", "\n")))
-            elif name == "carry":
-                workload[name] = parse_carry(_entries(text))
-            elif name == "ranges":
-                pairs = (entry.partition("=") for entry in _entries(text))
-                workload[name] = {index: parse_value(index, size) for index, _, size in pairs}
-            elif name in ("source", "model"):
-                workload[name] = text
-            else:
-                workload[name] = parse_value(name, text.replace(" ", ""))
+            workload[name] = _value(form, name, text)
     return workload
 
 
-def _entries(text: str) -> list[str]:
-    return [re.sub(r"\s*=\s*", "=", line.strip()) for line in text.splitlines() if line.strip()]
+def _value(form: Form, name: str, text: str) -> object:
+    if name in ("shapes", "input_shapes") and form.kind != "operator":
+        return read_shapes(text)
+    if name == "sample_shapes":
+        return list(map(read_shapes, lines_of(text.replace(";", "\n"))))
+    if name == "carry":
+        return parse_carry(lines_of(text))
+    if name == "ranges":
+        pairs = (entry.partition("=") for entry in entries_of(text))
+        return {index: read_number(index, size) for index, _, size in pairs}
+    if name in ("op", "source", "model", "file"):
+        return text
+    own = describe_operator(form.fields.get("op", "expr")).fields
+    takes = next((field.takes for field in own if field.name == name), "")
+    return read_list(name, text) if "list" in takes else read_number(name, text)
 
 
 def _settings(given: Mapping[str, str]) -> dict[str, object]:
@@ -92,9 +127,9 @@ def _settings(given: Mapping[str, str]) -> dict[str, object]:
     for name, text in given.items():
         with _about(name):
             if name == "time_s":
-                settings[name] = parse_duration(text.replace(" ", "").replace("min", "m"))
+                settings[name] = parse_duration(text)
             else:
-                settings[name] = parse_value(name, text) if name in _NUMBERS else text
+                settings[name] = read_number(name, text) if name in _NUMBERS else text
     return settings
 
 
@@ -106,22 +141,18 @@ def _about(field: str) -> Iterator[None]:
         raise _FieldError(field, re.sub("^--[a-z-]+: ", "", str(error))) from None
 
 
-def _refusal(form: Form, error: InputError) -> dict[str, object]:
+def _refusal(form: Form, error: InputError) -> tuple[list[str], str]:
     """Messages start with the path to their field, such as `matmul: m: Input should be…`."""
     message = str(error).removeprefix(f"{form.fields.get('op', 'expr')}: ")
     if isinstance(error, _FieldError):
-        return {"fields": [error.field], "detail": message}
+        return [error.field], message
     if missing := re.fullmatch("missing fields?: (.*)", message):
-        return {"fields": missing[1].split(", "), "detail": "this is needed"}
-    if "--sample: " in message:
-        return {"fields": ["sample_shapes"], "detail": message.replace("--sample: ", "")}
-    if "--carry: " in message:
-        return {"fields": ["carry"], "detail": message.replace("--carry: ", "")}
-    if "--input-shape" in message:
-        return {"fields": ["input_shapes"], "detail": message.replace("--input-shape: ", "")}
-    head = re.match(r"(\w+)(?:: |, |(?=\.))", message)
-    if head and head[1] in {*form.fields, *JobRequest.model_fields}:
-        is_path = head[0] == head[1]
-        return {"fields": [head[1]], "detail": message[head.end() + is_path :]}
+        return missing[1].split(", "), "this is needed"
+    fields = [field for flag, (field, _) in _FLAGS.items() if flag in message]
+    head = re.match(r"(\w+)(?:: |, |\.)", message)
+    if not fields and head and head[1] in {*form.fields, *JobRequest.model_fields}:
+        fields, message = [head[1]], message[head.end() :]
+    for flag, (_, label) in _FLAGS.items():
+        message = message.removeprefix(f"{flag}: ").replace(flag, f'"{label}"')
     main = {"operator": "op", "expr": "source", "model": "model"}[form.kind]
-    return {"fields": [main], "detail": message}
+    return fields[:1] or [main], message.replace("--constants", "`tuner tune --constants`")

@@ -1,34 +1,31 @@
 """One job's page."""
 
-import json
-import math
-import shlex
 from collections.abc import Sequence
 from functools import cached_property
 
 from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
-from api.dashboard import curves
+from api.dashboard.commands import compile_command
 from api.dashboard.rendering import ROWS, Context, PageNumber, Paging, first_row, live
 from api.dashboard.sketch import sketch
 from api.dashboard.units import time_unit
+from api.dashboard.winners import standing_of
 from api.inputs import TheService
 from tuner.base.errors import NotFoundError
 from tuner.schema.job import Job, JobState
-from tuner.schema.request import is_model
-from tuner.schema.words import show_shape
-from tuner.store import jobs, progress, rooflines
+from tuner.store import jobs, progress
 from tuner.store.database import Database
 from tuner.store.progress import Listing, Point
-from tuner.store.tables import JobRow, JobTaskRow, RooflineRow
+from tuner.store.tables import JobRow, JobTaskRow
 from tuner.tasks.task import Task
-from tuner.tuning.roofline import least_ms
-from tuner.tuning.submission import job_tasks
+from tuner.tasks.task_graph import TaskGraph
+from tuner.tuning import curves
+from tuner.tuning.bounds import Bound
+from tuner.tuning.outlook import best_ms_of, course_of, job_bounds
+from tuner.tuning.submission import job_graph, job_tasks
 
 router = APIRouter()
-
-_MOST_DOTS = 1000
 
 
 @router.get("/jobs/{job_id}")
@@ -52,10 +49,15 @@ class _View:
     ) -> None:
         self._db, self._id, self._task, self._show, self._page = db, job_id, task, show, page
         self._context: Context = {}
+        self._bounds: dict[str, Bound] = {}
 
     @cached_property
     def _programs(self) -> dict[str, Task]:
         return job_tasks(self._db, jobs.load(self._db, self._id))
+
+    @cached_property
+    def _graph(self) -> TaskGraph | None:
+        return job_graph(self._db, jobs.load(self._db, self._id))
 
     def read(self) -> Context:
         row = jobs.load(self._db, self._id)
@@ -65,51 +67,43 @@ class _View:
 
     def _describe(self, row: JobRow, job: Job) -> Context:
         db, chosen = self._db, self._chosen(row)
-        tasks = [task for task in ([chosen] if chosen else row.tasks) if task.default_ms]
-        done = (chosen or row).trials_done
-        # A power of two, so that the dots stay as the job grows.
-        stride = 2 ** math.ceil(math.log2(max(done / _MOST_DOTS, 1)))
-        sample = progress.sample(db, row, chosen, stride)
-        # A trial may have ended since the job was read.
-        leaders = [p for p in progress.leaders(db, row, chosen) if p.position < job.trials_done]
-        found = curves.curves(tasks, [*sample, *leaders])
-        roofline_ms, best_ms = None, sum(map(_best_ms, tasks))
-        if roofline := rooflines.of_job(db, row):
-            roofline_ms = self._roofline_ms(roofline, tasks, best_ms)
-        sound_ms = roofline_ms if roofline and roofline.measured_at else None
+        if not (self._bounds and all(bound.is_sound for bound in self._bounds.values())):
+            self._bounds = job_bounds(db, row, self._programs, self._graph)
+        course = course_of(db, row, chosen, self._bounds)
+        found, roofline_ms = course.curves, course.roofline_ms
         rows, total = progress.listed(db, row, chosen, self._show, ROWS, first_row(self._page))
         # The default's time is not a prediction of the search.
-        predicted = [point for point in sample if point.number]
-        final_ms = best_ms if job.state == JobState.DONE else None
+        predicted = [point for point in course.sample if point.number]
+        final_ms = course.best_ms if job.state == JobState.DONE else None
+        sound_ms = roofline_ms if course.is_roofline_sound else None
         return {
             "job": job,
             "row": row,
             "chosen": chosen,
-            "stride": stride,
+            "stride": course.stride,
             "progress": found.dots and _progress_chart(row, chosen, found, roofline_ms, final_ms),
             "sketch": found.dots and sketch(found, job.trials_done, roofline_ms),
             "predictions": predicted and _prediction_chart(row, predicted),
             "correlation": curves.rank_correlation(predicted),
-            "outlook": curves.outlook(found, best_ms, done, len(tasks), sound_ms),
-            "of_roofline": sound_ms / best_ms if sound_ms and best_ms else None,
+            "outlook": course.outlook,
+            "of_roofline": sound_ms and sound_ms / course.best_ms,
             "shares": _shares(row),
+            "bounds": self._bounds,
+            "nodes": self._graph.nodes if self._graph else {},
             "intervals": {
                 own.id: task.speed_up_interval
                 for own, task in zip(row.tasks, job.tasks, strict=True)
             },
             "failures": progress.failures(db, row, chosen),
             "trials": rows,
+            "standings": {
+                task_id: standing_of(db, row, row.task(task_id), lambda: self._programs)
+                for task_id in {trial.job_task_id for trial in rows}
+            },
             "show": self._show,
             "paging": Paging(self._page, total),
             "command": compile_command(row, chosen),
         }
-
-    def _roofline_ms(
-        self, roofline: RooflineRow, tasks: Sequence[JobTaskRow], best_ms: float
-    ) -> float | None:
-        """None if the kernels have passed it: then the device was slower when it was probed."""
-        total_ms = sum(t.count * least_ms(roofline, self._programs[t.task_key]) for t in tasks)
-        return total_ms if total_ms <= best_ms else None
 
     def _chosen(self, job: JobRow) -> JobTaskRow | None:
         if self._task is not None and self._task not in (task.id for task in job.tasks):
@@ -117,33 +111,11 @@ class _View:
         return None if self._task is None else job.task(self._task)
 
 
-def compile_command(job: JobRow, task: JobTaskRow | None) -> str:
-    """Named operators compile one by one: this is for `task`, or the first."""
-    workload = job.workload
-    if is_model(workload):
-        is_file = job.name.endswith(".onnx") and not job.name.startswith("-")
-        words = [job.name if is_file else "model.onnx"]
-        for name, shape in workload.get("input_shapes", {}).items():
-            words.append(f"--input-shape={name}={show_shape(shape)}")
-        words += (f"--carry={output}={own}" for output, own in workload.get("carry", {}).items())
-        if plan := workload.get("precision"):
-            words += [f"--tolerance={plan['tolerance']}", "--sample=samples"]
-        words += [] if workload.get("winograd", True) else ["--no-winograd"]
-    else:
-        is_named = not isinstance(workload.get("op"), str)
-        words = [json.dumps(workload[(task or job.tasks[0]).name] if is_named else workload)]
-    return shlex.join(["tuner", "compile", *words, "--log", f"{job.id}.jsonl", "-o", "build"])
-
-
-def _best_ms(task: JobTaskRow) -> float:
-    return task.count * (task.default_ms or 0) * (task.best_relative or 1)
-
-
 def _shares(job: JobRow) -> list[tuple[JobTaskRow, float | None]]:
     """The largest first."""
-    total_ms = sum(map(_best_ms, job.tasks))
-    ordered = sorted(job.tasks, key=_best_ms, reverse=True)
-    return [(task, _best_ms(task) / total_ms if task.default_ms else None) for task in ordered]
+    total_ms = sum(map(best_ms_of, job.tasks))
+    ordered = sorted(job.tasks, key=best_ms_of, reverse=True)
+    return [(task, best_ms_of(task) / total_ms if task.default_ms else None) for task in ordered]
 
 
 def _progress_chart(

@@ -1,16 +1,19 @@
 """The pages that list jobs, records and devices."""
 
-from typing import Annotated
+from typing import Annotated, get_args
 
 from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import StreamingResponse
 
+from api.dashboard.decisions import phrases_of
 from api.dashboard.rendering import ROWS, Context, PageNumber, Paging, first_row, live, render
 from api.inputs import TheService
-from tuner.schema.job import JobState
+from api.job_routes import StateFilter
+from tuner.search.phrases import Phrase
 from tuner.store import jobs, records
 from tuner.store.log import format_log
+from tuner.store.record import Record
 
 router = APIRouter()
 
@@ -18,7 +21,7 @@ _Words = Annotated[str, Query(max_length=200)]
 
 
 def _search(op: _Words = "", shape: _Words = "", target: _Words = "") -> records.Search:
-    return records.Search(op, target, shape.split())
+    return records.Search(op, target, shape)
 
 
 _Search = Annotated[records.Search, Depends(_search)]
@@ -33,7 +36,7 @@ async def jobs_page(
         return {
             "jobs": list(map(jobs.describe, rows)),
             "paging": Paging(page, total),
-            "states": list(JobState),
+            "states": get_args(StateFilter),
             "state": state,
             "name": name,
         }
@@ -47,10 +50,14 @@ def records_page(
 ) -> Response:
     found, total = records.page(service.db, search, ROWS, first_row(page))
     operators, targets = records.operators_and_targets(service.db)
-    choices = {"operators": operators, "targets": targets, "search": search}
+    choices = {"operators": operators, "targets": targets, "search": search, "phrases": _phrases}
     return render(
         request, "records.html", {"records": found, "paging": Paging(page, total), **choices}
     )
+
+
+def _phrases(record: Record) -> dict[str, Phrase]:
+    return phrases_of(record.decoded_task, record.target, record.threads, record.decisions)
 
 
 @router.get("/records.jsonl")
@@ -64,7 +71,11 @@ def export_records(service: TheService, search: _Search) -> StreamingResponse:
 async def devices_page(request: Request, service: TheService, page: PageNumber = 1) -> Response:
     async def view() -> Context:
         devices, first = service.tracker.status(), first_row(page)
+        waiting, total = await run_in_threadpool(jobs.page, service.db, ROWS, 0, jobs.WAITING)
         return {
+            "waiting": waiting,
+            "more_waiting": total - len(waiting),
+            "is_fleet_closed": service.is_fleet_closed,
             "devices": devices[first : first + ROWS],
             "held": sum(bool(device.holder) for device in devices),
             "queues": {device.key: device.queue for device in devices if device.queue},

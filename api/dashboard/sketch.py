@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from api.dashboard.curves import Curves
+from tuner.tuning.curves import Curves
 
 _SIZE = 1000
 

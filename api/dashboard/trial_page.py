@@ -1,5 +1,6 @@
 """One trial's page. Its tree and code are generated again from its steps."""
 
+import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -9,8 +10,10 @@ from pygments import highlight
 from pygments.formatters.html import HtmlFormatter
 from pygments.lexers import get_lexer_by_name
 
+from api.dashboard.decisions import phrases_of
 from api.dashboard.rendering import Context, render
 from api.dashboard.units import time_unit
+from api.dashboard.winners import standing_of
 from api.inputs import TheService
 from tuner.base.errors import CompilerBugError, ScheduleError
 from tuner.codegen.kernel_source import join_kernels
@@ -18,7 +21,7 @@ from tuner.ir.program import Program
 from tuner.ir.show import show_kernel, show_mark
 from tuner.schedule.trace import replay
 from tuner.schedule.tree import Nest
-from tuner.schema.trial import Outcome, Steps
+from tuner.schema.trial import Steps
 from tuner.store import jobs, progress
 from tuner.targets.backend import backend_for
 from tuner.targets.target import parse_target
@@ -43,20 +46,28 @@ def trial_page(request: Request, service: TheService, job_id: str, number: int) 
     job = jobs.load(db, job_id)
     trial = progress.trial_at(db, job, number - 1)
     task = job.task(trial.job_task_id)
-    leaders = progress.leaders(db, job, task)
-    fastest = progress.trial_at(db, job, leaders[-1].position) if leaders else None
-    ms = Outcome(samples_ms=trial.samples_ms).ms
+    tasks = job_tasks(db, job)
+    standing, own = standing_of(db, job, task, lambda: tasks), tasks[task.task_key]
+    ms, rival = standing.ms(trial), None if standing.is_winner(trial) else standing.winner
     unit, scale = time_unit(ms or 1)
+    drift = ms / statistics.median(trial.samples_ms) if ms else 1
+    samples_ms = [sample * drift for sample in trial.samples_ms]
+    ours, theirs = (
+        phrases_of(own, job.target, job.threads, t.decisions) for t in (trial, rival or trial)
+    )
     context = {
         "job": job,
         "task": task,
         "trial": trial,
         "number": number,
+        "neighbours": progress.neighbours(db, job, number - 1),
         "ms": ms,
-        "fastest": fastest,
-        "decisions": list(dict.fromkeys([*trial.decisions, *(fastest or trial).decisions])),
-        "samples": {"unit": unit, "y": [sample * scale for sample in trial.samples_ms]},
-        **_generated(job_tasks(db, job)[task.task_key], trial.steps, job.target),
+        "standing": standing,
+        "rival": rival,
+        "decisions": [(ours.get(name), theirs.get(name)) for name in {**ours, **theirs}],
+        "samples_ms": samples_ms,
+        "samples": {"unit": unit, "y": [sample * scale for sample in samples_ms]},
+        **_generated(own, trial.steps, job.target),
     }
     return render(request, "trial.html", context)
 

@@ -44,6 +44,15 @@ def age(moment: datetime) -> str:
     return "just now" if seconds < 60 else f"{duration(seconds).split(' ')[0]} ago"
 
 
+def day(seconds: float | None) -> str:
+    """From seconds since 1970. A log may claim any."""
+    return (
+        f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d}"
+        if seconds and seconds < 2**37
+        else NOTHING
+    )
+
+
 def times(ratio: float | None) -> str:
     return f"{ratio:.2f}\N{MULTIPLICATION SIGN}" if ratio else NOTHING
 
@@ -65,4 +74,4 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,}{_SPACE}{noun}{'s' * (count != 1)}"
 
 
-FILTERS = kernel_time, quantity, duration, age, times, speed_up, interval, percent, counted
+FILTERS = kernel_time, quantity, duration, age, day, times, speed_up, interval, percent, counted

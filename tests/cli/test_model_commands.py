@@ -1,6 +1,8 @@
 import json
+import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -104,9 +106,34 @@ def test_threads_share_one_module(built):
         assert_matches(got, expected)
 
 
-def test_explain_shows_each_kernel(built):
-    printed = run_tuner("explain", built / "net.onnx", *SHAPE, "--log", built / "log.jsonl").stdout
-    assert printed.count("# Schedule tree") == printed.count("\ntuned (") == 4
+def test_explain_gives_a_line_to_each_kernel_and_opens_one(built):
+    explain = partial(
+        run_tuner, "explain", built / "net.onnx", *SHAPE, "--log", built / "log.jsonl"
+    )
+    head, *rows, total, _ = (re.split(r"\s{2,}", line) for line in explain().stdout.splitlines())
+    rows = [dict(zip(head, row, strict=True)) for row in rows]
+    shares = [float(row["share"].rstrip("%")) for row in rows]
+    assert (shares, sum(shares)) == (sorted(shares, reverse=True), pytest.approx(100, abs=0.3))
+    assert sorted(row["kernel"] for row in rows) == list("1234")
+    assert {row["status"] for row in rows} == {"tuned"}
+    assert {row["bound by"] for row in rows} <= {"arithmetic", "memory"}
+    assert "timed on cpu:" in total[0]
+    opened = explain("--kernel", rows[0]["kernel"]).stdout
+    assert (opened.split("\n")[0], opened.count("# Source")) == (f"# {rows[0]['task']}", 1)
+    assert explain("--kernel", "all").stdout.count("# Schedule tree") == 4
+    assert "from 1 to 4 or all" in explain("--kernel", "5", status=2).stderr
+
+
+def test_explain_names_the_nodes_and_estimates_what_it_cannot_time():
+    proto = model(
+        "(float[64,64] x) => (float[64,64] y) { t = MatMul(x, w)\n y = Softmax(t) }", w=(64, 64)
+    )
+    for node, name in zip(proto.graph.node, ("/encoder/project", "/head/soft"), strict=True):
+        node.name = name
+    onnx.save(proto, "named.onnx")
+    printed = run_tuner("explain", "named.onnx", "--target", "cpu:aarch64:board").stdout
+    assert re.search(r"/encoder/project +MatMul", printed)
+    assert "estimated for cpu:aarch64:board" in printed
 
 
 @pytest.mark.parametrize(

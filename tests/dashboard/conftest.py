@@ -1,4 +1,5 @@
 from contextlib import closing
+from functools import partial
 
 import pytest
 from browser import chromium
@@ -23,12 +24,20 @@ def console():
     assert errors == []
 
 
+def _answer(console, dialog):
+    if dialog.type != "confirm":
+        console.append("a script ran")
+    dialog.accept()
+
+
 @pytest.fixture
 def page(browser, console):
-    with closing(browser.new_context(permissions=["clipboard-read", "clipboard-write"])) as context:
+    permissions = ["clipboard-read", "clipboard-write"]
+    # The browser does not know the tests' own authority.
+    with closing(browser.new_context(permissions=permissions, ignore_https_errors=True)) as context:
         context.set_default_timeout(PATIENCE_MS)
         opened = context.new_page()
         opened.on("console", lambda said: said.type == "error" and console.append(said.text))
         opened.on("pageerror", lambda error: console.append(str(error)))
-        opened.on("dialog", lambda dialog: (console.append("a script ran"), dialog.dismiss()))
+        opened.on("dialog", partial(_answer, console))
         yield opened

@@ -2,7 +2,6 @@
 
 import json
 import re
-import shlex
 from pathlib import Path
 
 import onnx
@@ -12,10 +11,18 @@ from servers import free_port
 
 from tests.support.jobs import job_of, submit
 from tests.support.models import network
+from tests.support.pages import (
+    TOKEN,
+    assert_fits_a_phone,
+    assert_refused_at,
+    compile_as_told,
+    field,
+    sign_in,
+    start,
+)
 from tests.support.processes import run_tuner, serving, wait_for_end
 from tests.support.records import MATMUL, record_for, write_log
 
-TOKEN = "open-sesame"
 HOSTILE = "<img src=x onerror=alert(1)>"
 DOTS = "#chart-progress .scatterlayer .trace:first-child .point"
 
@@ -30,47 +37,6 @@ def client(home):
     with serving(home, TUNER_TOKEN=TOKEN) as (_, own):
         own.headers["Authorization"] = f"Bearer {TOKEN}"
         yield own
-
-
-def sign_in(page, client, path):
-    page.goto(str(client.base_url.join(path)))
-    page.get_by_label("Token").fill(TOKEN)
-    page.keyboard.press("Enter")
-    page.wait_for_url(str(client.base_url.join(path)))
-
-
-def field(page, name):
-    return page.locator(f"[name={name}]:visible")
-
-
-def start(page, **values):
-    for name, value in values.items():
-        field(page, name).fill(str(value))
-    page.get_by_role("button", name="Start tuning").click()
-
-
-def assert_refused_at(page, name, message):
-    expect(field(page, name)).to_have_accessible_description(re.compile(message))
-    expect(field(page, name)).to_have_attribute("aria-invalid", "true")
-    expect(field(page, name)).to_be_focused()
-
-
-def compile_as_told(page):
-    """Returns what the copied command prints for the downloaded log."""
-    with page.expect_download() as download:
-        page.get_by_role("link", name="Download the log").click()
-    download.value.save_as(download.value.suggested_filename)
-    page.get_by_role("button", name="Copy the command").click()
-    expect(page.locator("#copy output")).to_have_text("Copied.")
-    program, *words = shlex.split(page.evaluate("navigator.clipboard.readText()"))
-    assert program == "tuner"
-    return run_tuner(*words, "--strict").stdout
-
-
-def assert_fits_a_phone(page):
-    page.set_viewport_size({"width": 360, "height": 740})
-    page.wait_for_function("() => document.documentElement.scrollWidth <= 360", timeout=20_000)
-    page.set_viewport_size({"width": 1280, "height": 720})
 
 
 def test_from_the_form_to_a_log_that_compiles(page, client):
@@ -111,7 +77,7 @@ def test_from_the_form_to_a_log_that_compiles(page, client):
     expect(page.locator("#tree .domain + ul .filter + ul .band").first).to_be_visible()
     expect(page.locator("#source .kt").first).to_be_visible()
     expect(page.locator("#loops")).to_contain_text("for ")
-    expect(page.locator("#decisions")).to_contain_text("The fastest, trial")
+    expect(page.locator("#decisions")).to_contain_text("vectors along")
     assert_fits_a_phone(page)
     assert all(url.startswith(str(client.base_url)) for url in asked), "no CDN"
 
@@ -189,7 +155,7 @@ def test_hostile_names_stay_text_in_charts_lists_and_records(page, client):
     page.get_by_label("Shape").fill("m=77")
     page.keyboard.press("Enter")
     with page.expect_download() as download:
-        page.get_by_role("link", name="Export 1 record").click()
+        page.get_by_role("button", name="Export 1 record").click()
     assert json.loads(download.value.path().read_text())["label"] == record.label
 
     page.get_by_role("link", name="Devices").click()
@@ -210,6 +176,12 @@ def test_a_page_is_right_again_after_the_server_was_away(page, console, tmp_path
         expect(page.locator("#notices")).to_contain_text("a device under the key 'elsewhere'")
         expect(page.locator("#connection")).to_have_text("Live")
     expect(page.locator("#trouble")).to_contain_text("does not answer")
+    assert not re.search('Traceback|"error"', (tmp_path / "serve.log").read_text(), re.IGNORECASE)
+    page.get_by_role("button", name="Cancel").click()
+    expect(page.locator("#cancel output")).to_contain_text("does not answer")
+    with serving(tmp_path, port):
+        expect(page.locator("#trouble")).to_be_hidden()
+        expect(page.locator("#cancel output")).to_be_empty()
     run_tuner("jobs", "cancel", job_id, TUNER_HOME=str(tmp_path))
     with serving(tmp_path, port):
         expect(page.locator("h1 .badge")).to_have_text("cancelled")

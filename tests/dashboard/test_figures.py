@@ -2,11 +2,13 @@
 
 import pytest
 
-from api.dashboard import curves, units
+from api.dashboard import units
 from tuner.frontends.catalogue.workload import operator_task
 from tuner.store.progress import Point
 from tuner.store.tables import JobTaskRow, RooflineRow
-from tuner.tuning.roofline import least_ms
+from tuner.targets.target import parse_target
+from tuner.tuning import curves
+from tuner.tuning.bounds import bound_of
 
 TASKS = [
     JobTaskRow(id=1, name="once", count=1, default_ms=10),
@@ -46,6 +48,10 @@ def test_rank_correlation_stays_within_tasks_and_shares_tied_ranks():
     tied = zip([1] * 5, [1, 2, 3, 4, 5], [5, 6, 7, 8, 7], strict=True)
     assert curves.rank_correlation(points(*tied)) == pytest.approx(0.8208, abs=1e-4)
     assert curves.rank_correlation(points(*[(1, n, 3) for n in range(1, 9)])) is None
+
+
+def least_ms(roofline, task):
+    return bound_of(roofline, parse_target("cpu:x86-64-v3").arch, task).ms
 
 
 def test_the_roofline_is_the_longer_of_arithmetic_and_reading():

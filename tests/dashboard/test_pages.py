@@ -139,8 +139,8 @@ def test_signing_in_never_leads_to_another_site(visitor, onward):
 
 
 def test_a_long_job_is_thinned_and_keeps_every_new_best(visitor, db, monkeypatch):
-    monkeypatch.setattr("api.dashboard.job_page._MOST_DOTS", 10)
-    job = add_job(db)
+    monkeypatch.setattr("tuner.tuning.outlook._MOST_DOTS", 10)
+    job = add_job(db, is_local=True)
     complete_trials(db, job, [{0: 1, 7: 0.8, 33: 0.5}.get(n, 2) for n in range(35)])
     page = visitor().get(f"/jobs/{job.id}")
     chart = json.loads(re.search("data-chart=\"progress\" data-series='(.*?)'", page.text)[1])
@@ -153,7 +153,7 @@ def test_a_long_job_is_thinned_and_keeps_every_new_best(visitor, db, monkeypatch
 
 
 def test_failures_are_grouped_and_a_trial_shows_the_compilers_message(visitor, db):
-    client, job = visitor(), add_job(db)
+    client, job = visitor(), add_job(db, is_local=True)
     errors = [Outcome(TrialStatus.COMPILE_ERROR, f"k.c:{n}: <error>") for n in (1, 2)]
     complete_trials(db, job, [1, Outcome(TrialStatus.CRASH, "SIGSEGV"), *errors])
     text = text_of(client.get(f"/jobs/{job.id}"))

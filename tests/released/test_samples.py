@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import sqlalchemy as sa
 
 import tuner
 from tests.released.write import (
@@ -22,6 +23,7 @@ from tests.released.write import (
     small_model,
     task_keys,
 )
+from tests.support.stored import add_job, copy_rows
 from tuner.compiling.workbench import Workbench
 from tuner.schedule.trace import FORMER_STEPS, STEPS
 from tuner.store import jobs, records, trials
@@ -30,6 +32,7 @@ from tuner.store.log import read_log
 from tuner.system.files import checksum
 from tuner.system.settings import Settings
 from tuner.targets.target import parse_target
+from tuner.tuning.deleting import delete_job
 
 CORRECTED = {"0.1.0": ("grid_sample", "roi_align")}
 """Their expressions gave wrong results then. The changelog says to tune them again."""
@@ -89,12 +92,17 @@ def test_a_log_still_tunes_every_kernel(sample, workload):
     assert {kernel.status for kernel in module.kernels} == {"tuned"}
 
 
-def test_a_database_opens_whole(sample, monkeypatch):
+@pytest.mark.parametrize("kind", ["sqlite", "postgresql"])
+def test_a_database_opens_whole(sample, kind, request):
     with closing(sqlite3.connect("old.db")) as old:
         old.executescript((sample / "database.sql").read_text())
         ids = [job_id for [job_id] in old.execute("select id from jobs order by number")]
-    monkeypatch.setenv("TUNER_DATABASE_URL", f"sqlite:///{Path('old.db').absolute()}")
-    with closing(Database(Settings())) as db:
+        [[revision]] = old.execute("select version_num from alembic_version")
+    url = f"sqlite:///{Path('old.db').absolute()}"
+    if kind == "postgresql":
+        with sa.create_engine(url, poolclass=sa.NullPool).connect() as source:
+            copy_rows(source, url := request.getfixturevalue("postgres").new_database(), revision)
+    with closing(Database(Settings(database_url=url))) as db:
         for job in (jobs.load(db, job_id) for job_id in ids):
             assert jobs.describe(job).state == "done"
             assert job.target.startswith(TARGET)
@@ -102,6 +110,10 @@ def test_a_database_opens_whole(sample, monkeypatch):
         logged = stored_records(sample / "tuned.jsonl")
         assert [records.best(db, *record.key) for record in logged] == logged
         assert set(jobs.graph(db, ids[1]).distinct) == {record.task_key for record in logged[1:]}
+        [dense, layer] = records.page(db, records.Search("dense", text="k=8 n=5"), 9, 0)[0]
+        assert (dense, layer.job_id) == ((logged[0], ids[0]), ids[1])
+        delete_job(db, ids[1])
+        assert add_job(db).number == len(ids) + 1
 
 
 @on_x86

@@ -138,9 +138,9 @@ def test_racing_requests_make_one_job_and_one_record(db):
         assert len(set(pool.map(lambda _: add_job(db, key="once").id, range(8)))) == 1
         offers = [[record_for(ms=1 + n)] for n in range(8)]
         list(pool.map(lambda offer: records.offer(db, offer), offers))
-    assert [record.ms for record in records.page(db, records.Search("matmul", "cpu"), 9, 0)[0]] == [
-        1
-    ]
+    assert [
+        record.ms for record, _ in records.page(db, records.Search("matmul", "cpu"), 9, 0)[0]
+    ] == [1]
 
 
 def test_the_queue_is_bounded_and_holds_only_the_services_jobs(db, monkeypatch):
@@ -173,7 +173,7 @@ def test_any_text_and_number_can_be_stored(db):
 def test_a_local_job_runs_on_it(db, tmp_path):
     job = tuner.tune(MATMUL, trials=3, log=tmp_path / "log")
     assert (job.trials_done, job.created_at.utcoffset().total_seconds()) == (3, 0)
-    assert records.page(db, records.Search(), 9, 0)[0][0].model_dump() == json.loads(
+    assert records.page(db, records.Search(), 9, 0)[0][0].record.model_dump() == json.loads(
         (tmp_path / "log").read_text()
     )
 

@@ -1,9 +1,7 @@
 from contextlib import closing
 
-import sqlalchemy as sa
-
 from tests.support.records import MATMUL, record_for
-from tests.support.stored import add_job, complete_trials
+from tests.support.stored import add_job, complete_trials, copy_database
 from tuner.schema.trial import Outcome, TrialStatus
 from tuner.store import jobs, progress, records, rooflines
 from tuner.store.database import Database
@@ -29,15 +27,8 @@ def test_leaders_samples_and_failures(db):
 
 def test_an_older_databases_leaders_are_found(db):
     job = complete_trials(db, add_job(db), RESULTS)
-    with db.writing() as session:
-        for statement in (
-            "DROP TABLE rooflines",
-            "DROP INDEX ix_trials_leaders",
-            "ALTER TABLE trials DROP COLUMN is_leader",
-            "UPDATE alembic_version SET version_num = '0003'",
-        ):
-            session.execute(sa.text(statement))
-    with closing(Database(Settings())) as upgraded:
+    copy_database(db, old := "sqlite:///old.db", "0003")
+    with closing(Database(Settings(database_url=old))) as upgraded:
         assert [point.position for point in progress.leaders(upgraded, job, None)] == [0, 3, 7]
 
 
@@ -49,19 +40,19 @@ def test_jobs_and_records_are_searched_by_their_words(db, monkeypatch):
 
     records.offer(db, [record_for(MATMUL | {"m": m}) for m in (7, 70, 71, 72, 73, 8)])
     monkeypatch.setattr(records, "_BATCH", 2)
-    batches = list(records.in_batches(db, records.Search("matmul", "cpu", ["m=7", "n=40"])))
-    assert list(map(len, batches)) == [2, 2, 1]
-    assert len({record.label for batch in batches for record in batch}) == 5
-    assert records.page(db, records.Search(words=["\0"]), 9, 0) == ([], 0)
+    batches = list(records.in_batches(db, records.Search("matmul", "cpu", "matmul n=40")))
+    assert list(map(len, batches)) == [2, 2, 2]
+    assert len({record.label for batch in batches for record in batch}) == 6
+    assert records.page(db, records.Search(text="\0"), 9, 0) == ([], 0)
 
 
 def test_a_roofline_keeps_its_highest_rates_and_goes_stale(db, monkeypatch):
     job = add_job(db)
-    assert not rooflines.is_fresh(db, job)
-    rooflines.offer(db, job, 5, {10: 3, 100: 1})
-    rooflines.offer(db, job, 4, {10: 2, 100: 2})
-    kept = rooflines.of_job(db, job)
+    assert not rooflines.is_fresh(db, job.target, job.threads)
+    rooflines.offer(db, job.target, job.threads, 5, {10: 3, 100: 1})
+    rooflines.offer(db, job.target, job.threads, 4, {10: 2, 100: 2})
+    kept = rooflines.of_target(db, job.target, job.threads)
     assert (kept.flops_per_ms, kept.bytes_per_ms) == (5, [[10, 3], [100, 2]])
-    assert rooflines.is_fresh(db, job)
+    assert rooflines.is_fresh(db, job.target, job.threads)
     monkeypatch.setattr(rooflines, "_FRESH_S", 0)
-    assert not rooflines.is_fresh(db, job)
+    assert not rooflines.is_fresh(db, job.target, job.threads)

@@ -99,7 +99,7 @@ def test_scans_in_a_set_print_as_a_tree_that_isl_reads():
 
 def test_explain_shows_a_set(capsys):
     onnx.save(towers(rows=8), "towers.onnx")
-    print_explanation(Given("towers.onnx"), None, None)
+    print_explanation(Given("towers.onnx"), None, None, "all")
     tree = capsys.readouterr().out.split("# Order of calls")[1].split("\n", 1)[1]
     assert ("set:" in tree) == (tuner.system.host.usable_cores() > 1)
     isl.Schedule(tree)

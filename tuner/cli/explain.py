@@ -4,7 +4,9 @@ import warnings
 from collections.abc import Mapping
 from pathlib import Path
 
-from tuner.base.errors import ScheduleError
+from tuner.base.errors import InputError, ScheduleError
+from tuner.cli.kernel_table import print_kernel_table
+from tuner.cli.text import printable
 from tuner.codegen.kernel_source import KernelSource, join_kernels
 from tuner.codegen.module_plan import plan_module
 from tuner.codegen.run_order import run_order
@@ -25,10 +27,26 @@ from tuner.tasks.flow import Run, walk
 from tuner.tasks.task import Task
 
 
-def print_explanation(given: Given, logs: list[Path] | None, target: str | None) -> None:
-    """Shows each kernel with the workload's constants fixed, as it was tuned."""
+def print_explanation(
+    given: Given, logs: list[Path] | None, target: str | None, kernel: str | None = None
+) -> None:
+    """Shows a kernel with the workload's constants fixed, as it was tuned."""
     options = read_options(logs, target=target)
     build = plan_build(read_compilable(given), options, warnings.warn)
+    calls = list(build.graph.distinct.values())
+    if kernel is None and len(calls) > 1:
+        print_kernel_table(build, given, options)
+    elif kernel in (None, "all"):
+        _print_all(build)
+    elif kernel in map(str, range(1, len(calls) + 1)):
+        print(_titled(_about_kernel(build, calls[int(kernel or 0) - 1].task)[0]))
+    else:
+        raise InputError(
+            f"--kernel: give a number from 1 to {len(calls)} or all, not {kernel!r:.80}"
+        )
+
+
+def _print_all(build: Build) -> None:
     kernels: dict[str, KernelSource] = {}
     for key, call in build.graph.distinct.items():
         sections, kernels[key] = _about_kernel(build, call.task)
@@ -62,9 +80,10 @@ def _about_kernel(build: Build, task: Task) -> tuple[dict[str, str], KernelSourc
         for s in tree.program.statements
     ]
     origin = f"{choice.status} ({choice.reason})"
-    source = backend.generate(task, tree, fixed)
+    source, nodes = backend.generate(task, tree, fixed), build.graph.nodes[task.key]
     sections = {
         task.label: f"{origin} for {build.target.name}, threads={build.threads}",
+        **({"Nodes": "\n".join(map(printable, nodes))} if nodes else {}),
         "Steps": "\n".join(" ".join(map(str, step)) for step in steps),
         "Statements": "\n".join(statements),
         "Schedule tree": show_tree(

@@ -4,49 +4,36 @@ import json
 from contextlib import closing
 
 from tuner.base.errors import InputError, suggest
+from tuner.cli.sources import open_source
 from tuner.cli.text import gain, milliseconds, table
-from tuner.client.rest import Client
 from tuner.schema.job import Job
-from tuner.store import jobs
-from tuner.store.database import Database
-from tuner.system.settings import Settings
-from tuner.tuning.submission import job_log
+from tuner.schema.words import parse_duration
 
 _LISTED = 50
-_ACTIONS = ("log", "cancel")
+_ACTIONS = ("log", "cancel", "delete", "prune")
 
 
-class _LocalJobs:
-    """Answers as `Client` does."""
-
-    def __init__(self) -> None:
-        self._db = Database(Settings())
-
-    def close(self) -> None:
-        self._db.close()
-
-    def jobs(self, limit: int) -> list[Job]:
-        return list(map(jobs.describe, jobs.page(self._db, limit)[0]))
-
-    def log(self, job_id: str) -> str:
-        return job_log(self._db, jobs.load(self._db, job_id))
-
-    def cancel(self, job_id: str) -> Job:
-        return jobs.describe(jobs.cancel(self._db, job_id))
-
-
-def run_jobs(action: str | None, job_id: str | None, server: str | None, as_json: bool) -> None:
+def run_jobs(
+    action: str | None, job_id: str | None, age: str | None, server: str | None, as_json: bool
+) -> None:
     if action is not None and action not in _ACTIONS:
         raise InputError(f"unknown action {action!r}; {suggest(action, _ACTIONS)}")
-    if action and not job_id:
+    if (action == "prune") != bool(age) or (age and job_id):
+        raise InputError("to prune old trials, write: tuner jobs prune --older-than 30d")
+    if action and not (job_id or age):
         raise InputError(f"give a job's id: tuner jobs {action} ID")
-    server = server or Settings().server
-    source = Client(server) if server else _LocalJobs()
-    with closing(source):
-        if not job_id:
+    with closing(open_source(server)) as source:
+        if age:
+            count = source.prune(parse_duration(age, "--older-than"))
+            print(json.dumps({"pruned": count}) if as_json else f"{count:,} trials are pruned")
+        elif not job_id:
             _print_jobs(source.jobs(_LISTED), as_json)
         elif action == "log":
             print(source.log(job_id), end="")
+        elif action == "delete":
+            source.delete(job_id)
+            said = f"job {job_id} is deleted; its best records are kept"
+            print(json.dumps({"deleted": job_id}) if as_json else said)
         else:
             job = source.cancel(job_id)
             print(job.model_dump_json(indent=2) if as_json else f"job {job.id} is cancelled")

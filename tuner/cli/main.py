@@ -236,16 +236,22 @@ def explain(
     carry: Carry = None,
     sample: Samples = None,
     direct: Direct = False,
+    kernel: Annotated[
+        str | None, Option(metavar="N|all", help="Open this kernel of a model, or each of them.")
+    ] = None,
 ) -> None:
-    """Print the schedule tree, loop IR and source that `compile` would use."""
+    """Show where a model's time goes, or a kernel's schedule tree, loop IR and source."""
     from tuner.cli.arguments import parse_workload
     from tuner.cli.explain import print_explanation
     from tuner.compiling.given import Given
     from tuner.schema.words import parse_carry, parse_input_shapes
+    from tuner.system.activity import show_activity
 
+    unwind_on_signals()
+    show_activity()
     shapes = parse_input_shapes(input_shape)
     given = Given(parse_workload(workload), shapes, None, not direct, sample, parse_carry(carry))
-    print_explanation(given, log, target)
+    print_explanation(given, log, target, kernel)
 
 
 @app.command()
@@ -329,15 +335,33 @@ def devices(server: Server = None, as_json: AsJson = False) -> None:
 
 @app.command()
 def jobs(
-    action: Annotated[str | None, Argument(metavar="[log|cancel]", show_default=False)] = None,
+    action: Annotated[
+        str | None, Argument(metavar="[log|cancel|delete|prune]", show_default=False)
+    ] = None,
     job_id: Annotated[str | None, Argument(metavar="[ID]", show_default=False)] = None,
+    older_than: Annotated[
+        str | None, Option(help="For prune: of the jobs that ended so long ago, such as 30d.")
+    ] = None,
     server: Server = None,
     as_json: AsJson = False,
 ) -> None:
-    """List the newest jobs, print one's log, or cancel one."""
+    """List the newest jobs; print one's log, cancel or delete it; or prune old trials."""
     from tuner.cli.jobs import run_jobs
 
-    run_jobs(action, job_id, server, as_json)
+    run_jobs(action, job_id, older_than, server, as_json)
+
+
+@app.command()
+def records(
+    words: Annotated[
+        list[str] | None, Argument(metavar="[WORD... | retract ID...]", show_default=False)
+    ] = None,
+    server: Server = None,
+) -> None:
+    """List the best records, such as those with conv2d c=64, or retract some."""
+    from tuner.cli.records import run_records
+
+    run_records(words or [], server)
 
 
 @app.command()

@@ -93,13 +93,16 @@ def input_arrays(
     return arrays
 
 
-def _print_profile(module: Module, arrays: dict[str, NDArray[Any]]) -> None:
-    manifest = manifest_of(module)
+def median_call_times(module: Module, arrays: dict[str, NDArray[Any]]) -> NDArray[np.float64]:
     with host_lock.timing():
         [first] = profile(module, arrays, 1)
         runs = min(max(int(_PROFILE_MS / max(sum(first), 1e-3)), 5), 1000)
-        is_simulated = manifest.kind.is_simulated
-        times = np.median([first] if is_simulated else profile(module, arrays, runs), axis=0)
+        is_exact = manifest_of(module).kind.is_simulated
+        return np.asarray(np.median([first] if is_exact else profile(module, arrays, runs), axis=0))
+
+
+def _print_profile(module: Module, arrays: dict[str, NDArray[Any]]) -> None:
+    manifest, times = manifest_of(module), median_call_times(module, arrays)
     owners = np.array([call.kernel for call in manifest.calls])
     totals = np.bincount(owners, times, len(manifest.kernels))
     rows: list[tuple[object, ...]] = [("time", "share", "calls", "status", "kernel", "first node")]
@@ -111,5 +114,5 @@ def _print_profile(module: Module, arrays: dict[str, NDArray[Any]]) -> None:
         spent = milliseconds(totals[number]), f"{totals[number] / max(totals.sum(), 1e-9):.1%}"
         rows.append((*spent, len(nodes), kernel.status, kernel.name, printable("".join(nodes[:1]))))
     print(table(rows))
-    how = f"medians of {runs} runs, threads={module.threads}"
-    print(f"{milliseconds(totals.sum())} in all: {'simulated' if is_simulated else how}")
+    how = "simulated" if manifest.kind.is_simulated else f"medians, threads={module.threads}"
+    print(f"{milliseconds(totals.sum())} in all: {how}")

@@ -1,9 +1,13 @@
 """Tables and numbers, as the commands print them."""
 
 import math
+import time
 from collections.abc import Sequence
 
 from tuner.schema.job import Job, JobTask
+
+_LAST_S = 2**37
+"""A log may claim any time."""
 
 
 def table(rows: Sequence[Sequence[object]]) -> str:
@@ -14,6 +18,13 @@ def table(rows: Sequence[Sequence[object]]) -> str:
 
 def milliseconds(value: float | None) -> str:
     return "-" if value is None else f"{value:.4g} ms" if value < 1e4 else f"{value:.0f} ms"
+
+
+def day(seconds: float | None) -> str:
+    """Since 1970."""
+    return (
+        time.strftime("%Y-%m-%d", time.localtime(seconds)) if seconds and seconds < _LAST_S else "-"
+    )
 
 
 def speed_up(default_ms: float | None, best_ms: float | None) -> str:

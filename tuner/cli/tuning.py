@@ -8,9 +8,10 @@ from pathlib import Path
 
 from tuner.cli.precision import print_plan
 from tuner.cli.progress import ProgressDisplay
-from tuner.cli.text import gain, milliseconds, table
+from tuner.cli.sources import open_source
+from tuner.cli.text import gain, interval, milliseconds, speed_up, table
 from tuner.compiling.given import Given
-from tuner.schema.job import Job
+from tuner.schema.job import Job, Outlook
 from tuner.system.settings import Settings
 from tuner.tuning.tune import check_succeeded, run_job
 
@@ -42,6 +43,8 @@ def run_tune(
             print(f"job {job.id} waits for {job.waiting_for}", file=sys.stderr)
     elif job.best_ms:
         _print_results(job, log)
+        with closing(open_source(server)) as source:
+            _print_verdict(job, source.outlook(job.id))
     check_succeeded(job)
 
 
@@ -74,3 +77,13 @@ def _print_results(job: Job, log: Path | None) -> None:
         print(f"{', '.join(task.name for task in job.tasks if task.note == note)}: {note}")
     where = f"the records are in {log}" if log else f"`tuner jobs log {job.id}` prints its log"
     print(f"job {job.id} took {job.elapsed_s:.1f} s on {job.target}; {where}")
+
+
+def _print_verdict(job: Job, outlook: Outlook) -> None:
+    if job.speed_up_interval:
+        ends = interval(job.speed_up_interval).strip("()")
+        figure = speed_up(job.default_ms, job.best_ms)
+        print(f"Did it pay? It runs at {figure} the default's speed; the 95% interval is {ends}.")
+    else:
+        print("Did it pay? No gain over the default was confirmed.")
+    print(f"Would more time pay? {outlook.answer}. {outlook.reason}")

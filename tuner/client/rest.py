@@ -14,7 +14,7 @@ import httpx
 
 from tuner.base.errors import InputError, TunerError, UnavailableError
 from tuner.schema.device_status import DeviceStatus
-from tuner.schema.job import Job
+from tuner.schema.job import Job, Outlook
 from tuner.schema.precision import PrecisionPlan
 from tuner.schema.request import JobRequest
 from tuner.store.log import Entry, Warn, merge_into_log, parse_log
@@ -29,7 +29,7 @@ from tuner.system.network import (
 from tuner.system.settings import Settings
 from tuner.tasks.task_graph import TaskGraph, encode_graph
 
-_IMPORT_S = 600
+_IMPORT_S = _REMOVAL_S = 600
 _POLL_S = 0.5
 _PATIENCE_S = 60
 """How long a job is waited for while its server is away."""
@@ -77,6 +77,25 @@ class Client:
     def cancel(self, job_id: str) -> Job:
         return self._job("POST", f"{_job_path(job_id)}/cancel")
 
+    def delete(self, job_id: str) -> None:
+        self._send("DELETE", _job_path(job_id), timeout=_REMOVAL_S)
+
+    def prune(self, older_than_s: float) -> int:
+        body = {"older_than_s": older_than_s}
+        return int(self._json("POST", "/v1/jobs/prune", json=body, timeout=_REMOVAL_S)["pruned"])
+
+    def outlook(self, job_id: str) -> Outlook:
+        return Outlook.model_validate(self._json("GET", f"{_job_path(job_id)}/outlook"))
+
+    def records(self, search: str, limit: int) -> tuple[list[Record], int]:
+        """And how many there are in all."""
+        response = self._send("GET", "/v1/records", params={"search": search, "limit": limit})
+        found = list(map(_record, self._decoded(response)))
+        return found, int(response.headers.get("X-Total-Count", len(found)))
+
+    def retract(self, record_id: str) -> None:
+        self._send("DELETE", f"/v1/records/{quote(record_id, safe='')}")
+
     def jobs(self, limit: int) -> list[Job]:
         return [Job(**job) for job in self._json("GET", "/v1/jobs", params={"limit": limit})]
 
@@ -84,7 +103,7 @@ class Client:
         return self._send("GET", f"{_job_path(job_id)}/log").text
 
     def entries(self) -> list[Entry]:
-        return [Entry(Record.model_validate(r), self._name) for r in self._all("/v1/records")]
+        return [Entry(_record(r), self._name) for r in self._all("/v1/records")]
 
     def plans(self) -> list[PrecisionPlan]:
         """The newest first."""
@@ -120,7 +139,9 @@ class Client:
         return Job.model_validate(self._json(method, path, **options))
 
     def _json(self, method: str, path: str, **options: Any) -> Any:
-        response = self._send(method, path, **options)
+        return self._decoded(self._send(method, path, **options))
+
+    def _decoded(self, response: httpx.Response) -> Any:
         try:
             return response.json()
         except ValueError:
@@ -141,6 +162,10 @@ class Client:
         if response.status_code in _AWAY:
             raise UnavailableError(detail)
         raise (InputError if response.is_client_error else TunerError)(detail)
+
+
+def _record(listed: dict[str, Any]) -> Record:
+    return Record.model_validate({name: own for name, own in listed.items() if name != "id"})
 
 
 def _nameless(graph: TaskGraph) -> TaskGraph:

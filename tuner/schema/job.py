@@ -3,6 +3,7 @@
 import math
 from datetime import datetime
 from enum import StrEnum
+from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
@@ -66,6 +67,15 @@ class Job(BaseModel):
     tasks: list[JobTask]
     precision: PrecisionPlan | None = None
     """For a model that is tuned with a tolerance."""
+
+
+class Outlook(BaseModel):
+    """Whether more time is likely to pay."""
+
+    model_config = ConfigDict(frozen=True)
+
+    answer: Literal["Probably", "Unlikely", "No", "Too early to say"]
+    reason: str
 
 
 def share_spent(job: Job) -> float:

@@ -45,6 +45,8 @@ class ModelWorkload(ModelShapes):
     """A job's workload when it is a model."""
 
     model: str
+    file: Printable | None = None
+    """What its user calls the model's file, for the command that the job's page offers."""
     winograd: bool = True
     carry: dict[str, str] = {}
     precision: Annotated[PrecisionPlan | None, Field(strict=False)] = None

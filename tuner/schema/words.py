@@ -1,6 +1,7 @@
 """Reads values, shapes and durations as people type them, in commands and in forms."""
 
 import json
+import math
 import re
 from collections.abc import Sequence
 
@@ -9,8 +10,15 @@ from tuner.system.files import parse_json
 
 DEVICE_KEY = r"[A-Za-z0-9_.-]{1,64}"
 SIZE_NAME = r"[A-Za-z_][A-Za-z0-9_]{0,59}"
-_UNITS = {"ms": 1e-3, "s": 1, "m": 60, "h": 3600}
-_DURATION_PART = r"(\d+\.?\d*|\.\d+)(ms|s|m|h)"
+_SPELLINGS = {
+    1e-3: "ms",
+    1: "s sec secs second seconds",
+    60: "m min mins minute minutes",
+    3600: "h hr hrs hour hours",
+    86400: "d day days",
+}
+_UNITS = {word: seconds for seconds, words in _SPELLINGS.items() for word in words.split()}
+THOUSANDS = r"-?[1-9]\d{0,2}(,\d{3}){1,6}"
 _LISTS_OF_NAMES = ("constant", "outputs", "transposed")
 
 
@@ -19,6 +27,9 @@ def parse_value(name: str, text: str) -> object:
         return parse_json(text)
     if name in _LISTS_OF_NAMES:
         return [item for item in text.split(",") if item]
+    # No item of a list starts with a zero.
+    if re.fullmatch(THOUSANDS, text) and ",0" in text:
+        return int(text.replace(",", ""))
     if re.fullmatch(r"-?\d{1,20}([,x]-?\d{1,20})+", text):
         return [int(number) for number in re.split("[,x]", text)]
     if "," in text and (shape := parse_shape(text)):
@@ -68,15 +79,6 @@ def parse_carry(flags: list[str] | None) -> dict[str, str]:
     return pairs
 
 
-def parse_sample_shapes(samples: list[str]) -> list[dict[str, list[int | str]]]:
-    """Each is as `ids=1x20 mask=1x20`."""
-    try:
-        return [parse_input_shapes(sample.split()) for sample in samples]
-    except InputError as error:
-        problem = str(error).removeprefix("--input-shape: ").replace(" or NAME=1x3xHxW", "")
-        raise InputError(f"--sample: {problem}") from None
-
-
 def parse_shape(text: str) -> list[int | str] | None:
     """Numbers and names. Only where commas part them may a name hold an `x`."""
     parts = re.split("," if re.search(",.*[a-wyzA-Z_]|[a-wyzA-Z_].*,", text) else "[x,]", text)
@@ -91,11 +93,12 @@ def show_shape(shape: Sequence[int | str]) -> str:
     return ("," if any("x" in str(size) for size in shape) else "x").join(map(str, shape))
 
 
-def parse_duration(text: str) -> float:
-    """Seconds from `90`, `90s`, `10m` or `1h30m`."""
-    whole = f"{text}s" if re.fullmatch(r"[\d.]+", text) else text
-    parts = re.findall(_DURATION_PART, whole)
-    seconds = sum(float(number) * _UNITS[unit] for number, unit in parts)
-    if "".join(map("".join, parts)) != whole or seconds <= 0:
-        raise InputError(f"--time: give a duration such as 90s, 10m or 1h, not {text!r}")
+def parse_duration(text: str, flag: str = "--time") -> float:
+    """Seconds from `90`, `90s`, `10m`, `1h30m` or `2 minutes`."""
+    whole = re.sub(r"(?<=[a-z])\s+|\s+(?=[a-z])", "", text.strip().lower())
+    whole = f"{whole}s" if re.fullmatch(r"[\d.]+", whole) else whole
+    parts = re.findall(r"(\d+\.?\d*|\.\d+)([a-z]+)", whole)
+    seconds = sum(float(number) * _UNITS.get(unit, math.nan) for number, unit in parts)
+    if "".join(map("".join, parts)) != whole or not 0 < seconds < math.inf:
+        raise InputError(f"{flag}: give a duration such as 90s, 10m or 1h, not {text!r}")
     return seconds

@@ -17,7 +17,7 @@ from tuner.system.locks import locked
 from tuner.system.mounts import is_on_local_disk
 from tuner.system.settings import Settings
 
-SCHEMA_REVISION = "0004"
+SCHEMA_REVISION = "0005"
 _OLDEST_SQLITE = (3, 35)
 """The first with RETURNING and DROP COLUMN."""
 _SILENT_S = 15
@@ -34,22 +34,22 @@ class Database:
     def __init__(self, settings: Settings) -> None:
         url = _url(settings)
         backend = url.get_backend_name()
-        self._is_sqlite = backend == "sqlite"
-        if self._is_sqlite:
+        self.is_sqlite = backend == "sqlite"
+        if self.is_sqlite:
             _check_sqlite_version()
         try:
             self._engine = sa.create_engine(
                 url,
                 connect_args={k: v for k, v in _options(backend).items() if k not in url.query},
-                pool_pre_ping=not self._is_sqlite,
+                pool_pre_ping=not self.is_sqlite,
                 json_serializer=_strict_json,
             )
         except (sa.exc.ArgumentError, ImportError, ValueError) as error:
             raise InputError(f"TUNER_DATABASE_URL cannot be used: {error}") from None
-        self.name = url.database if self._is_sqlite else url.set(query={}).render_as_string()
+        self.name = url.database if self.is_sqlite else url.set(query={}).render_as_string()
         self.now = sa.literal_column(f"({_CLOCKS[backend]})", sa.Double)
         """Seconds by the database's clock, which all machines share."""
-        if self._is_sqlite:
+        if self.is_sqlite:
             is_local = is_on_local_disk(Path(url.database or ""))
             sa.event.listen(self._engine, "connect", partial(_configure_sqlite, is_local))
             sa.event.listen(self._engine, "begin", _begin_sqlite)
@@ -70,7 +70,7 @@ class Database:
     def writing(self, alone_in: str | None = None) -> Iterator[Session]:
         """One transaction. Those with equal `alone_in` take turns, as all do on SQLite."""
         with self._clear_errors(), Session(self._writer, expire_on_commit=False) as session:
-            if alone_in and not self._is_sqlite:
+            if alone_in and not self.is_sqlite:
                 # These may be long, as a migration is, and few of them wait at once.
                 session.execute(sa.text("SET LOCAL lock_timeout = 0"))
                 lock = sa.literal(zlib.crc32(f"tuner {alone_in}".encode()), sa.BigInteger)

@@ -10,16 +10,18 @@ from datetime import UTC, datetime
 from enum import StrEnum
 
 import sqlalchemy as sa
-from sqlalchemy.orm import Session, defer, raiseload
+from sqlalchemy.orm import InstrumentedAttribute, Session, defer, raiseload
 
 from tuner.base.errors import ConflictError, NotFoundError, TooManyError
 from tuner.schema.job import Interval, Job, JobState, JobTask
 from tuner.schema.request import is_model
 from tuner.store.database import Database
-from tuner.store.tables import JobRow, JobTaskRow, TrialRow, TurnRow
+from tuner.store.tables import JobRow, JobTaskRow, SpentNumberRow, TrialRow, TurnRow
 from tuner.tasks.task_graph import TaskGraph, decode_graph
 
 MAX_ACTIVE = 1000
+WAITING = "waiting"
+_SHORTEST_ID = 4
 _IS_ACTIVE = JobRow.state.in_([state for state in JobState if state.is_active])
 
 
@@ -44,6 +46,10 @@ def create(db: Database, job: JobRow) -> JobRow:
         if not job.is_local:
             _check_room(session)
         job.id, job.state = secrets.token_hex(6), JobState.QUEUED
+        if db.is_sqlite:
+            job.number = _next_number(session, JobRow.number)
+            for number, task in enumerate(job.tasks, _next_number(session, JobTaskRow.id)):
+                task.id = number
         session.add(job)
     return load(db, job.id)
 
@@ -56,9 +62,17 @@ def load(db: Database, job_id: str) -> JobRow:
 def page(
     db: Database, limit: int, offset: int = 0, state: str = "", words: Sequence[str] = ()
 ) -> tuple[Sequence[JobRow], int]:
-    """The newest jobs first, and how many there are in all. Each word is in the name or the id."""
-    wanted = [JobRow.state == state] if state else []
-    wanted += [JobRow.name.icontains(w, autoescape=True) | (JobRow.id == w) for w in words]
+    """The newest jobs first, and how many there are in all. Each word is in the name or the id.
+
+    A job that is `waiting` is listed under that, and not under its own state.
+    """
+    is_waiting = _IS_ACTIVE & JobRow.waiting_for.is_not(None)
+    is_in_state = is_waiting if state == WAITING else (JobRow.state == state) & ~is_waiting
+    wanted: list[sa.ColumnElement[bool]] = [is_in_state] if state else []
+    for word in words:
+        in_name, in_id = (own.icontains(word, autoescape=True) for own in (JobRow.name, JobRow.id))
+        # A short number is in every tenth id.
+        wanted.append(in_name | in_id if len(word) >= _SHORTEST_ID else in_name)
     query = sa.select(JobRow).where(*wanted).order_by(JobRow.number.desc())
     with db.reading() as session:
         total = session.scalar(sa.select(sa.func.count(JobRow.number)).where(*wanted)) or 0
@@ -72,7 +86,9 @@ def unfinished_local(db: Database, fingerprint: str) -> Sequence[str]:
 
 
 def lock(session: Session, number: int) -> JobRow:
-    return session.get_one(JobRow, number, with_for_update=True)
+    if (job := session.get(JobRow, number, with_for_update=True)) is None:
+        raise NotFoundError("the job has been deleted")
+    return job
 
 
 def set_state(db: Database, job_id: str, state: JobState, error: str | None = None) -> None:
@@ -127,7 +143,13 @@ def update(db: Database, job_id: str, **values: object) -> None:
 
 def graph(db: Database, job_id: str) -> TaskGraph:
     with db.reading() as session:
-        return decode_graph(session.scalar(sa.select(JobRow.graph).where(JobRow.id == job_id)))
+        return decode_graph(_row(session, job_id).graph)
+
+
+def has_graph(db: Database, job_id: str) -> bool:
+    query = sa.select(JobRow.graph.is_not(None)).where(JobRow.id == job_id)
+    with db.reading() as session:
+        return bool(session.scalar(query))
 
 
 def update_task(db: Database, task: JobTaskRow, **values: object) -> None:
@@ -221,6 +243,11 @@ def _joint_interval(tasks: Sequence[JobTask]) -> Interval | None:
 def _with_zone(moment: datetime) -> datetime:
     """SQLite keeps no zone; its clock is UTC."""
     return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+def _next_number(session: Session, column: InstrumentedAttribute[int]) -> int:
+    spent = session.get(SpentNumberRow, column.class_.__tablename__)
+    return max(session.scalar(sa.func.max(column)) or 0, spent.last if spent else 0) + 1
 
 
 def _check_room(session: Session) -> None:

@@ -10,9 +10,11 @@ from typing import NamedTuple
 import sqlalchemy as sa
 
 from tuner.base.errors import NotFoundError
+from tuner.schema.trial import Steps
 from tuner.store.database import Database
 from tuner.store.tables import JobRow, JobTaskRow, TrialRow
 
+_MOST_FINALISTS = 64
 _Condition = sa.ColumnElement[bool]
 
 
@@ -61,11 +63,11 @@ def listed(
     """The newest first, and how many there are in all."""
     query = sa.select(TrialRow).order_by(TrialRow.position.desc())
     with db.reading() as session:
-        if which == Listing.ALL:
+        if which == Listing.ALL and not job.pruned:
             total = (task or job).trials_done
             wanted = range(total)[::-1][offset : offset + limit]
             return session.scalars(query.where(_among(job, task, wanted))).all(), total
-        chosen = _failed(job, task) if which == Listing.FAILED else _leading(job, task)
+        chosen = _CHOICES[which](job, task)
         total = session.scalar(sa.select(sa.func.count(TrialRow.id)).where(chosen)) or 0
         return session.scalars(query.where(chosen).limit(limit).offset(offset)).all(), total
 
@@ -74,7 +76,31 @@ def trial_at(db: Database, job: JobRow, position: int) -> TrialRow:
     if not 0 <= position < job.trials_done:
         raise NotFoundError(f"job {job.id} has no such trial; it has done {job.trials_done:,}")
     with db.reading() as session:
-        return session.scalars(sa.select(TrialRow).where(_among(job, None, [position]))).one()
+        if not (trial := session.scalar(sa.select(TrialRow).where(_among(job, None, [position])))):
+            raise NotFoundError(f"this trial of job {job.id} has been pruned")
+        return trial
+
+
+def neighbours(db: Database, job: JobRow, position: int) -> tuple[int | None, int | None]:
+    """The positions of the trials before and after, among those that are kept."""
+    own, at = (
+        sa.select(TrialRow.position).filter_by(job_number=job.number).limit(1),
+        TrialRow.position,
+    )
+    with db.reading() as session:
+        before = session.scalar(own.where(at < position).order_by(at.desc()))
+        return before, session.scalar(own.where(at > position).order_by(at))
+
+
+def trial_with(db: Database, task: JobTaskRow, steps: Steps) -> TrialRow | None:
+    """Among the default and the fastest, from which a last round picks its winner."""
+    own = sa.select(TrialRow).filter_by(job_task_id=task.id)
+    fastest = own.where(TrialRow.relative > 0).order_by(TrialRow.relative).limit(_MOST_FINALISTS)
+    with db.reading() as session:
+        rows = (
+            row for query in (own.filter_by(number=0), fastest) for row in session.scalars(query)
+        )
+        return next((row for row in rows if row.steps == steps), None)
 
 
 def _points(db: Database, which: _Condition) -> list[Point]:
@@ -95,8 +121,15 @@ def _leading(job: JobRow, task: JobTaskRow | None) -> _Condition:
 
 
 def _failed(job: JobRow, task: JobTaskRow | None) -> _Condition:
-    return _of_tasks(job, task) & TrialRow.relative.is_(None) & TrialRow.position.is_not(None)
+    return _ended(job, task) & TrialRow.relative.is_(None)
+
+
+def _ended(job: JobRow, task: JobTaskRow | None) -> _Condition:
+    return _of_tasks(job, task) & TrialRow.position.is_not(None)
 
 
 def _of_tasks(job: JobRow, task: JobTaskRow | None) -> _Condition:
     return TrialRow.job_task_id.in_([own.id for own in ([task] if task else job.tasks)])
+
+
+_CHOICES = {Listing.ALL: _ended, Listing.LEADERS: _leading, Listing.FAILED: _failed}

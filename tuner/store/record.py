@@ -55,6 +55,11 @@ class Record(BaseModel):
         return self.task_key, self.target, self.threads
 
     @property
+    def id(self) -> str:
+        """Another schedule for the same task has another."""
+        return digest([self.key, self.schedule_id])[:12]
+
+    @property
     def ms(self) -> float:
         return statistics.median(self.samples_ms)
 

@@ -77,6 +77,9 @@ class JobRow(Base):
     default_ms: Mapped[float | None]
     """Set while it can be timed as a whole."""
     best_ms: Mapped[float | None]
+    pruned: Mapped[int] = mapped_column(server_default="0")
+    pruned_to: Mapped[int] = mapped_column(server_default="0")
+    """So many of its trials are gone, of those before this position."""
     tasks: Mapped[list["JobTaskRow"]] = relationship(lazy="selectin", order_by="JobTaskRow.id")
 
     @property
@@ -165,7 +168,10 @@ class TrialRow(Base):
 
 class RecordRow(Base):
     __tablename__ = "records"
-    __table_args__ = (Index("ix_records_order", "op", "task_key", "target", "threads"),)
+    __table_args__ = (
+        Index("ix_records_order", "op", "task_key", "target", "threads"),
+        Index("ix_records_listing", "sort_key", "task_key", "target", "threads"),
+    )
 
     task_key: Mapped[str] = mapped_column(primary_key=True)
     target: Mapped[str] = mapped_column(primary_key=True)
@@ -173,6 +179,24 @@ class RecordRow(Base):
     op: Mapped[str]
     family: Mapped[str] = mapped_column(index=True)
     record: Mapped[dict[str, Any]]
+    id: Mapped[str] = mapped_column(server_default="", index=True)
+    listed_as: Mapped[str] = mapped_column(server_default="")
+    terms: Mapped[str] = mapped_column(server_default="")
+    sort_key: Mapped[str] = mapped_column(server_default="")
+    job_id: Mapped[str | None]
+    """The job that timed it. None if it was imported."""
+
+
+class SpentNumberRow(Base):
+    """The last number of a table's that was deleted.
+
+    SQLite would give it out again, while a worker may still be about to write to the old row.
+    """
+
+    __tablename__ = "spent_numbers"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    last: Mapped[int]
 
 
 class RooflineRow(Base):

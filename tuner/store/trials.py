@@ -145,7 +145,11 @@ def of_other_tasks(db: Database, job: JobRow, task: JobTaskRow) -> list[list[Tri
 def page(db: Database, job: JobRow, limit: int, offset: int) -> Sequence[TrialRow]:
     """In the order in which they ended."""
     query = sa.select(TrialRow).filter_by(job_number=job.number)
-    query = query.where(TrialRow.position.between(offset, min(offset + limit, job.trials_done) - 1))
+    end = min(offset + limit, job.trials_done)
+    if job.pruned:
+        query = query.where(TrialRow.position < job.trials_done).offset(offset).limit(limit)
+    else:
+        query = query.where(TrialRow.position.between(offset, end - 1))
     with db.reading() as session:
         return session.scalars(query.order_by(TrialRow.position)).all()
 

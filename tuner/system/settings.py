@@ -6,6 +6,7 @@ import platformdirs
 from pydantic import Field
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+from tuner.base.errors import InputError
 from tuner.system.home import folder_in
 
 
@@ -20,6 +21,13 @@ class Settings(BaseSettings):
     fleet_token: str | None = Field(default=None, repr=False)
     tls_cert: Path | None = None
     tls_key: Path | None = None
+    max_trials: str = "1000000"
+
+    @property
+    def most_trials(self) -> int:
+        if not (self.max_trials.isascii() and self.max_trials.isdigit()):
+            raise InputError(f"TUNER_MAX_TRIALS: give a whole number, not {self.max_trials!r:.80}")
+        return int(self.max_trials)
 
     def folder(self, name: str = "") -> Path:
         """The home folder or one inside it, created if need be."""

@@ -42,6 +42,11 @@ class Arch(ABC):
     def has_bfloat16_dots(self) -> bool:
         return False
 
+    @property
+    def has_own_adders(self) -> bool:
+        """Then a dense layer can pass the rate of its multiply-adds, by summing in pairs."""
+        return False
+
     @abstractmethod
     def can_run(self, other: Arch) -> bool: ...
 

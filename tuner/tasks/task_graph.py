@@ -163,6 +163,18 @@ class TaskGraph:
             first.setdefault(call.task.key, call)
         return first
 
+    @property
+    def weight_bytes(self) -> int:
+        return sum(tensor.bytes for tensor in self.constants)
+
+    @cached_property
+    def nodes(self) -> dict[str, list[str]]:
+        """For each task's key, what the model calls the nodes that run it."""
+        found: dict[str, list[str]] = {key: [] for key in self.distinct}
+        for call in self.calls:
+            found[call.task.key] += [call.node] * bool(call.node)
+        return found
+
     @cached_property
     def counts(self) -> Counter[str]:
         """How often a run invokes each task."""

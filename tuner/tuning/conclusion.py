@@ -65,7 +65,7 @@ def conclude(
             timed_at=time_after(standing),
             trials=_trials_behind(db, job, row, standing),
         )
-        records.offer(db, [record])
+        records.offer(db, [record], job.id)
     jobs.update_task(
         db,
         row,

@@ -8,17 +8,20 @@ from tuner.measure import host_lock
 from tuner.measure.device import Device, LocalDevice
 from tuner.schema.job import Job, JobState
 from tuner.schema.request import JobRequest
-from tuner.store import jobs, trials
+from tuner.store import jobs, removal, trials
 from tuner.store.database import Database
 from tuner.store.log import merge_into_log
 from tuner.store.tables import JobRow
 from tuner.system.locks import locked
 from tuner.system.settings import Settings
 from tuner.tasks.task_graph import TaskGraph
-from tuner.tuning import batches
+from tuner.tuning import batches, roofline
 from tuner.tuning.engine import Engine
 from tuner.tuning.resources import Cores, Resources
 from tuner.tuning.submission import job_records, new_job
+
+_WORTH_A_ROOFLINE_S = 30
+"""Probing the device takes about a second of the budget."""
 
 
 def tune_locally(
@@ -29,6 +32,7 @@ def tune_locally(
 ) -> Job:
     fresh, settings = new_job(request, is_local=True, graph=graph), Settings()
     with closing(Database(settings)) as db, _own_job(db, settings, fresh) as job_id:
+        removal.prune_beyond(db, settings.most_trials)
         try:
             jobs.set_state(db, job_id, JobState.RUNNING)
             _run(db, job_id, lambda row: on_progress(jobs.describe(row)))
@@ -50,6 +54,8 @@ def _run(db: Database, job_id: str, on_progress: Callable[[JobRow], None]) -> No
     resources = Resources(db, jobs.load(db, job_id), Cores(), lease)
     on_progress(resources.job)
     with closing(LocalDevice(resources.job.target)) as device:
+        if (resources.job.time_s or 0) >= _WORTH_A_ROOFLINE_S:
+            roofline.measure_for_job(db, resources)
         while engine.search(resources, pace):
             resources.charge()
             if pending := trials.pending(db, resources.refresh().number):

@@ -132,7 +132,7 @@ class ModelRounds:
 
     def _build_fields(self) -> dict[str, _Field]:
         db, job = self._db, self._job
-        fitting = _LOADED_BYTES // max(sum(tensor.bytes for tensor in self._graph.constants), 1)
+        fitting = _LOADED_BYTES // max(self._graph.weight_bytes, 1)
         count = max(min(batches.model_finalists(job), fitting - 1), 1)
         fields, orders = {}, []
         for row in job.tasks:

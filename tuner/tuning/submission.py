@@ -1,6 +1,7 @@
 """Turns a request into a job, and a job into its log."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import cache, partial
 
 from tuner.base.errors import InputError
 from tuner.base.version import VERSION
@@ -110,6 +111,11 @@ def job_tasks(db: Database, job: JobRow) -> dict[str, Task]:
     return {task.key: task for _, task in reversed(_named_tasks(workload_operators(job.workload)))}
 
 
+def job_graph(db: Database, job: JobRow) -> TaskGraph | None:
+    """None unless it is tuned as a model is."""
+    return jobs.graph(db, job.id) if jobs.has_graph(db, job.id) else None
+
+
 def make_record(
     job: JobRow,
     task: Task,
@@ -142,18 +148,20 @@ def job_log(db: Database, job: JobRow) -> str:
 
 
 def job_records(db: Database, job: JobRow) -> list[Record]:
-    """Each task's best so far: its last round's winner, or a trial that has done better since."""
-    tasks, found = None, []
-    for row in job.tasks:
-        record = records.of_job_task(db, row.id)
-        is_concluded = record and row.phase == Phase.ENDED and not row.error
-        trial = None if is_concluded else trials.best(db, row)
-        if trial and _improves_on(trial, record):
-            tasks = tasks or job_tasks(db, job)
-            found.append(_interim_record(job, row, tasks[row.task_key], trial, record))
-        elif record:
-            found.append(record)
-    return found
+    tasks = cache(partial(job_tasks, db, job))
+    return list(filter(None, (logged_record(db, job, row, tasks) for row in job.tasks)))
+
+
+def logged_record(
+    db: Database, job: JobRow, row: JobTaskRow, tasks: Callable[[], Mapping[str, Task]]
+) -> Record | None:
+    """A task's best so far: its last round's winner, or a trial that has done better since."""
+    record = records.of_job_task(db, row.id)
+    is_concluded = record and row.phase == Phase.ENDED and not row.error
+    trial = None if is_concluded else trials.best(db, row)
+    if trial and _improves_on(trial, record):
+        return _interim_record(job, row, tasks()[row.task_key], trial, record)
+    return record
 
 
 def _improves_on(trial: Trial, record: Record | None) -> bool:

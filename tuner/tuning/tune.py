@@ -147,7 +147,10 @@ def _completed(
     }
     workload = ModelWorkload(model=identify(source), input_shapes=shapes, winograd=source.winograd)
     # The tasks have the samples' sizes already.
-    fields = workload.model_dump(exclude={"sample_shapes", "carry", "precision"}) | request.workload
+    fields = (
+        workload.model_dump(exclude={"sample_shapes", "carry", "precision", "file"})
+        | request.workload
+    )
     if source.carry:
         fields["carry"] = dict(source.carry)
     return request.model_copy(update={"workload": fields, "name": source.name})

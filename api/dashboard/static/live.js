@@ -1,4 +1,6 @@
 // Keeps a page's content equal to the server's, without disturbing focus or typing.
+import { clearErrors } from "./requests.js";
+
 const RETRY_MS = 1500;
 
 export function follow(main, afterChange) {
@@ -45,12 +47,14 @@ async function signInIfNeeded() {
 function showConnection(trouble) {
   const [light, banner] = ["connection", "trouble"].map((id) => document.getElementById(id));
   const word = trouble ? "Reconnecting" : "Live";
+  const text = trouble ? `${trouble}. What you see may be out of date.` : "";
   // Screen readers announce each write.
-  if (light.textContent === word) return;
+  if (light.textContent === word && banner.textContent === text) return;
+  if (!trouble && light.textContent) clearErrors();
   light.textContent = word;
   light.classList.toggle("lost", Boolean(trouble));
   banner.hidden = !trouble;
-  banner.textContent = trouble ? `${trouble}. What you see may be out of date.` : "";
+  banner.textContent = text;
 }
 
 export function show(main, html) {

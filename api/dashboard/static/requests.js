@@ -1,15 +1,23 @@
 // Sends a form's work to the server, and says in its <output> how that went.
-export async function post(url, body) {
-  let response;
-  try {
-    response = await fetch(url, { method: "POST", body: body instanceof Blob ? body : JSON.stringify(body) });
-  } catch {
-    throw new Error("The server does not answer. Try again.");
-  }
+const NO_ANSWER = "The server does not answer. Try again.";
+
+export async function send(url, options) {
+  const response = await fetch(url, options).catch(() => null);
+  if (!response) throw new Error(NO_ANSWER);
   if (response.status === 401) throw new Error("Your session has ended. Sign in again in a new tab, then retry.");
+  if (response.ok) return response;
   const answer = await response.json().catch(() => ({}));
-  if (!response.ok) throw new Error(answer.detail ?? `The server answered with status ${response.status}.`);
-  return answer;
+  throw new Error(answer.detail ?? `The server answered with status ${response.status}.`);
+}
+
+export async function post(url, body) {
+  const isRaw = body instanceof Blob || body instanceof FormData;
+  return (await send(url, { method: "POST", body: isRaw ? body : JSON.stringify(body) })).json();
+}
+
+// For when a page is live again, which makes them untrue.
+export function clearErrors() {
+  for (const output of document.querySelectorAll("output.error")) output.value = "";
 }
 
 export async function whileBusy(form, work) {

@@ -135,8 +135,8 @@ def open_model(
 
 def parse_upload(data: bytes) -> ModelProto:
     """Refuses what is wrong whatever the input shapes will be."""
-    model = parse_model(data, "the body")
-    check_self_contained(model)
+    model = parse_model(data, "the file")
+    check_self_contained(model, advice="send both, as in `curl -F file=@MODEL -F file=@DATA`")
     survey(model := inline_functions(model))
     return model
 

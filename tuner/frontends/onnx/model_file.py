@@ -81,13 +81,15 @@ def parse_model(data: bytes, name: str) -> ModelProto:
     return model
 
 
-def check_self_contained(model: ModelProto, mapped: Collection[bytes] = ()) -> None:
+def check_self_contained(
+    model: ModelProto, mapped: Collection[bytes] = (), advice: str = "give the model's path"
+) -> None:
     """Without its file, a model has no folder that external data could be in."""
     for tensor, _ in _external_tensors(model):
         if place_of(tensor) not in mapped:
             raise InputError(
                 f"the data of {tensor.name!r:.80} is in another file, {_location(tensor)!r:.200}; "
-                "give the model's path, or save it as one file"
+                f"{advice}, or save it as one file"
             )
 
 

@@ -75,6 +75,10 @@ class Architecture(Arch):
     def has_bfloat16_dots(self) -> bool:
         return any(own.computes == "dot_bf16" for own in self.intrinsics)
 
+    @property
+    def has_own_adders(self) -> bool:
+        return self.adders == Adders.OWN
+
     def intrinsic(self, computes: str, words: int = 1) -> Intrinsic | None:
         fitting = (own for own in self.intrinsics if (own.computes, own.words) == (computes, words))
         return next(fitting, None)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from tuner.schema.job import Outlook
 from tuner.store.progress import Point
 from tuner.store.tables import JobTaskRow
 
@@ -37,12 +38,6 @@ class Curves:
         return min((dot.ms for dot in self.best if dot.trial <= by_trial), default=self.default_ms)
 
 
-@dataclass(frozen=True)
-class Outlook:
-    answer: str
-    reason: str
-
-
 def curves(tasks: Sequence[JobTaskRow], points: Sequence[Point]) -> Curves:
     """`points` must hold every leader."""
     weights = {task.id: task.count * (task.default_ms or 0) for task in tasks}
@@ -65,15 +60,17 @@ def outlook(
 ) -> Outlook:
     """Would more time pay? A gain that `best_ms` does not confirm was luck."""
     if not found.dots or trials < _FEWEST_TO_JUDGE + 2 * (tasks - 1):
-        return Outlook("Too early to say", "There are too few trials to show a trend.")
-    halfway = found.dots[len(found.dots) // 2].trial
+        return Outlook(
+            answer="Too early to say", reason="There are too few trials to show a trend."
+        )
+    halfway = (found.dots[0].trial + max(found.dots[-1].trial, trials)) / 2
     gain = max(1 - max(best_ms, found.best[-1].ms) / found.best_ms(halfway), 0)
     trend = f"The later half of the trials cut the time by {gain:.1%}"
     if gain >= _NOISE:
-        return Outlook("Probably", f"{trend}.")
+        return Outlook(answer="Probably", reason=f"{trend}.")
     if roofline_ms and roofline_ms / best_ms >= _NEAR_THE_ROOFLINE:
-        return Outlook("No", f"{trend}, and it is close to the roofline.")
-    return Outlook("Unlikely", f"{trend}.")
+        return Outlook(answer="No", reason=f"{trend}, and it is close to the roofline.")
+    return Outlook(answer="Unlikely", reason=f"{trend}.")
 
 
 def rank_correlation(points: Sequence[Point]) -> float | None:

@@ -4,8 +4,7 @@ import logging
 import secrets
 import threading
 from collections import deque
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 
 from tuner.base.errors import NotFoundError, TunerError, UnavailableError
 from tuner.measure import host_lock
@@ -19,10 +18,9 @@ from tuner.tuning import batches, roofline
 from tuner.tuning.engine import Engine
 from tuner.tuning.resources import Cores, Resources
 from workers.broker import Broker
+from workers.heartbeats import Heartbeats
 from workers.link import RefusedError, TrackerAddress
 from workers.remote_device import Wish, hosts_of, leased
-
-_HEARTBEAT_S = 2
 
 _log = logging.getLogger(__name__)
 
@@ -33,20 +31,17 @@ class TurnTaker:
     def __init__(self, name: str, db: Database, broker: Broker, tracker: TrackerAddress) -> None:
         self._name, self._db, self._broker, self._tracker = name, db, broker, tracker
         self._engine, self._cores = Engine(db), Cores()
-        self._stops: set[threading.Event] = set()
+        self._heartbeats = Heartbeats(db)
         self._recent_jobs: deque[int] = deque(maxlen=jobs.MAX_ACTIVE)
-        self._is_leaving = False
 
     def leave(self) -> None:
         """Gives up each turn as soon as it would wait for a device."""
-        self._is_leaving = True
-        for stop in list(self._stops):
-            stop.set()
+        self._heartbeats.leave()
 
     def take(self, turn_id: str) -> None:
         holder, turn = f"{self._name}/{secrets.token_hex(4)}", None
         try:
-            if not self._is_leaving and (turn := turns.claim(self._db, turn_id, holder)):
+            if not self._heartbeats.is_leaving and (turn := turns.claim(self._db, turn_id, holder)):
                 self._broker.send(self._take(turn, holder))
         except (UnavailableError, RefusedError) as error:
             # The server sends the turn again: at once if it is released, or else when it is stale.
@@ -62,7 +57,7 @@ class TurnTaker:
 
         try:
             resources = Resources(db, jobs.load(db, turn.job_id), self._cores, lease)
-            with self._heartbeat(holder, resources, stop):
+            with self._heartbeats.keeping(holder, resources, stop):
                 if turn.kind != Kind.SEARCH:
                     self._measure(turn, resources)
                     return turns.finish_measuring(db, turn, holder)
@@ -87,7 +82,7 @@ class TurnTaker:
     def _measure(self, turn: Turn, resources: Resources) -> None:
         if turn.kind == Kind.ROUND:
             self._engine.hold_round(resources)
-        elif own := [t for t in trials.pending(self._db, turn.job_number) if t.turn_id == turn.id]:
+        elif own := trials.pending(self._db, turn.job_number, turn.id):
             # Not in the first turn, which all others wait for.
             is_under_way = resources.job.trials_done > 0
             self._engine.time_trials(resources, own)
@@ -104,26 +99,3 @@ class TurnTaker:
 
     def _wish(self, job: JobRow) -> Wish:
         return Wish(job.device or "", job.target, self._name, job.id, job.priority)
-
-    @contextmanager
-    def _heartbeat(
-        self, holder: str, resources: Resources, stop: threading.Event
-    ) -> Iterator[None]:
-        """Sets `stop` if the turn is no longer ours."""
-        done = threading.Event()
-
-        def beat() -> None:
-            while not done.wait(_HEARTBEAT_S):
-                with suppress(TunerError):
-                    if turns.beat(self._db, holder) and not self._is_leaving:
-                        resources.charge()
-                    else:
-                        stop.set()
-
-        threading.Thread(target=beat, daemon=True).start()
-        self._stops.add(stop)
-        try:
-            yield
-        finally:
-            self._stops.discard(stop)
-            done.set()

@@ -25,7 +25,7 @@ from workers.broker import SEARCH_QUEUE, TASK, Broker
 from workers.link import TrackerAddress
 from workers.tasks import TurnTaker
 
-_TURNS_AT_ONCE = 64
+_TURNS_AT_ONCE = 128
 """Most of them only wait for a device."""
 
 _log = logging.getLogger(__name__)

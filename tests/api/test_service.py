@@ -3,6 +3,7 @@
 import hashlib
 import json
 from pathlib import Path
+from unittest.mock import ANY
 
 import numpy as np
 import onnx
@@ -45,7 +46,7 @@ def test_a_posted_job_gives_a_log_that_compiles_strictly_to_right_values(client)
     assert page.headers["X-Total-Count"] == "6"
     log = client.get(f"/v1/jobs/{job_id}/log").text
     assert client.get("/v1/records", params={"op": "conv2d", "target": "cpu"}).json() == [
-        json.loads(log)
+        json.loads(log) | {"id": ANY}
     ]
 
     Path("conv.jsonl").write_text(log)
@@ -105,7 +106,9 @@ def test_an_import_keeps_the_better_record_and_skips_what_does_not_apply(client)
     result = post(slower, good, record_for(target=target, ms=0.1, steps=[["jump"]]))
     assert "line 3 is skipped" in result["warnings"][0]
     assert post(slower)["imported"] == 0
-    assert client.get("/v1/records", params={"target": "cpu:aarch64"}).json() == [good.model_dump()]
+    assert client.get("/v1/records", params={"target": "cpu:aarch64"}).json() == [
+        good.model_dump() | {"id": good.id}
+    ]
     assert client.get("/v1/records", params={"target": "cpu:aarch"}).json() == []
 
 

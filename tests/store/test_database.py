@@ -115,7 +115,7 @@ def test_a_late_batch_or_result_changes_nothing(db):
         2.0,
         [],
     )
-    assert [trial.outcome.status for trial in trials.latest(db, job.tasks[0].id, 9)] == ["ok"]
+    assert [own.status for own in trials.latest_outcomes(db, job.tasks[0].id, 9)] == ["ok"]
 
 
 def test_racing_workers_fill_the_budget_exactly(db):
@@ -165,7 +165,7 @@ def test_any_text_and_number_can_be_stored(db):
     trials.add(db, job.tasks[0], new_trials(1))
     [pending] = trials.pending(db, job.number)
     trials.complete(db, pending, Outcome(TrialStatus.CRASH, "a\0b\ud800é"))
-    assert trials.latest(db, job.tasks[0].id, 1)[0].outcome.message == r"a\0b\ud800é"
+    assert trials.latest_outcomes(db, job.tasks[0].id, 1)[0].message == r"a\0b\ud800é"
     records.offer(db, [record := record_for(later={"nan": math.nan, "nul": "\0"})])
     assert records.best(db, *record.key).later == {"nan": None, "nul": "\0"}
 

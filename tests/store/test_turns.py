@@ -30,7 +30,7 @@ def test_a_cancellation_stands_and_leaves_nothing_to_do(db):
     jobs.cancel(db, job.id)
     jobs.set_state(db, job.id, JobState.DONE)
     trials.add(db, job.tasks[0], new_trials(3))
-    assert not turns.beat(db, "first")
+    assert not turns.beat(db, job.number, ["first"])
     assert turns.finish_search(db, search, "first", Pace(0, 8, 8)) == []
     assert turns.start(db, job.number) == trials.pending(db, job.number) == []
     assert jobs.load(db, job.id).state == "cancelled"
@@ -42,7 +42,7 @@ def test_a_silent_workers_turn_goes_to_another_and_its_late_end_counts_for_nothi
     assert turns.take_back(db, 0) == 1
     assert [turn for turn, _ in turns.unclaimed(db)] == [search]
     assert turns.claim(db, search.id, "second")
-    assert (turns.beat(db, "first"), turns.beat(db, "second")) == (False, True)
+    assert turns.beat(db, turn.job_number, ["first", "second"]) == {"second"}
     assert turns.finish_search(db, search, "first", Pace(0, 8, 8)) == []
     assert [t.kind for t in turns.finish_search(db, search, "second", Pace(0, 8, 8))] == ["round"]
 

@@ -43,6 +43,7 @@ class Proposals:
         self._pool: dict[Key, Candidate] = {}
         self._scores: dict[Key, float] = {}
         self._chosen: list[Key] = []
+        self._met: dict[Key, tuple[int, bool]] = {}
 
     def __iter__(self) -> Iterator[Candidate]:
         space, measured = self._space, ranked(self._knowledge.trials)
@@ -99,7 +100,11 @@ class Proposals:
         return self._scores[key] - _NOVELTY_BONUS * novelty
 
     def _repeats_batch(self, key: Key) -> bool:
-        return any(len(key - chosen) < 2 for chosen in self._chosen)
+        """Each key meets each chosen one once, or a large batch would take cubic time."""
+        met, repeats = self._met.get(key, (0, False))
+        repeats = repeats or any(len(key - chosen) < 2 for chosen in self._chosen[met:])
+        self._met[key] = len(self._chosen), repeats
+        return repeats
 
     def _untried(self, candidates: Iterable[Candidate]) -> Iterator[Candidate]:
         for candidate in candidates:

@@ -3,6 +3,7 @@
 Every query here reads a bounded number of rows through an index, however many are stored.
 """
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import sqlalchemy as sa
@@ -31,7 +32,8 @@ def add(db: Database, task: JobTaskRow, trials: Sequence[Trial]) -> None:
         job = jobs.lock(session, task.job_number)
         if not JobState(job.state).is_active:
             return
-        waiting = session.scalars(_pending(job.number)).all()
+        known = _pending(job.number).with_only_columns(TrialRow.job_task_id, TrialRow.source_hash)
+        waiting = session.execute(known).all()
         since = sa.select(TrialRow.source_hash).filter_by(job_task_id=task.id)
         taken = set(session.scalars(since.where(TrialRow.number >= task.trials_done)))
         taken |= {row.source_hash for row in waiting if row.job_task_id == task.id}
@@ -53,9 +55,18 @@ def add(db: Database, task: JobTaskRow, trials: Sequence[Trial]) -> None:
             session.add(row)
 
 
-def pending(db: Database, job_number: int) -> Sequence[TrialRow]:
+def pending(db: Database, job_number: int, turn_id: str | None = None) -> Sequence[TrialRow]:
+    query = _pending(job_number)
     with db.reading() as session:
-        return session.scalars(_pending(job_number)).all()
+        return session.scalars(query.filter_by(turn_id=turn_id) if turn_id else query).all()
+
+
+def count_pending(db: Database, job_number: int) -> Counter[int]:
+    """By their tasks' ids."""
+    with db.reading() as session:
+        return Counter(
+            session.scalars(_pending(job_number).with_only_columns(TrialRow.job_task_id))
+        )
 
 
 def drop_pending(db: Database, task: JobTaskRow, only: Sequence[TrialRow] | None = None) -> None:
@@ -85,9 +96,11 @@ def count_loss(db: Database, trial: TrialRow) -> int:
         return row.losses
 
 
-def latest(db: Database, task_id: int, count: int) -> list[Trial]:
+def latest_outcomes(db: Database, task_id: int, count: int) -> list[Outcome]:
+    columns = TrialRow.status, TrialRow.message, TrialRow.samples_ms, TrialRow.relative
     with db.reading() as session:
-        return list(map(_trial, session.scalars(_newest(task_id, count))))
+        rows = session.execute(_newest(task_id, count).with_only_columns(*columns))
+        return [Outcome(TrialStatus(r.status), r.message, r.samples_ms, r.relative) for r in rows]
 
 
 def best(db: Database, task: JobTaskRow) -> Trial | None:

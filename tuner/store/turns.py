@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 import sqlalchemy as sa
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, load_only
 
 from tuner.schema.job import JobState
 from tuner.store import jobs
@@ -50,7 +50,7 @@ def start(db: Database, job_number: int) -> list[Turn]:
     """The first turn of a job that has none."""
     with db.writing() as session:
         job = jobs.lock(session, job_number)
-        is_due = JobState(job.state).is_active and not _of_job(session, job)
+        is_due = JobState(job.state).is_active and not _has_any(session, job)
         return [_add(db, session, job, Kind.SEARCH)] if is_due else []
 
 
@@ -73,16 +73,17 @@ def finish_search(db: Database, turn: Turn, holder: str, pace: Pace) -> list[Tur
         job = jobs.lock(session, turn.job_number)
         if (own := _remove(session, turn, holder)) is None:
             return []
-        is_busy, due = bool(_of_job(session, job)), list[Turn]()
+        is_busy, due = _has_any(session, job), list[Turn]()
         query = sa.select(TrialRow).filter_by(job_number=job.number, position=None)
-        pending = session.scalars(query.order_by(TrialRow.id)).all()
-        unassigned = [trial for trial in pending if not trial.turn_id]
+        pending = session.scalar(query.with_only_columns(sa.func.count(TrialRow.id))) or 0
+        query = query.filter_by(turn_id=None).options(load_only(TrialRow.job_task_id))
+        unassigned = session.scalars(query.order_by(TrialRow.id)).all()
         for _, group in itertools.groupby(unassigned, lambda trial: trial.job_task_id):
             for count, trial in enumerate(group):
                 if count % pace.per_turn == 0:
                     due.append(_add(db, session, job, Kind.TRIALS))
                 trial.turn_id = due[-1].id
-        if own.again or (due and len(pending) <= pace.ahead):
+        if own.again or (due and pending <= pace.ahead):
             due.append(_add(db, session, job, Kind.SEARCH))
         return due if due or is_busy else [_add(db, session, job, Kind.ROUND)]
 
@@ -94,10 +95,9 @@ def finish_measuring(db: Database, turn: Turn, holder: str) -> list[Turn]:
             return []
         left = sa.update(TrialRow).filter_by(job_number=job.number, position=None, turn_id=turn.id)
         session.execute(left.values(turn_id=None))
-        for other in _of_job(session, job):
-            if other.kind == Kind.SEARCH:
-                other.again = True
-                return []
+        search = sa.update(TurnRow).filter_by(job_number=job.number, kind=Kind.SEARCH)
+        if session.scalar(search.values(again=True).returning(TurnRow.id)):
+            return []
         return [_add(db, session, job, Kind.SEARCH)]
 
 
@@ -108,11 +108,12 @@ def release(db: Database, holder: str) -> None:
         session.execute(held.values(holder=None, touched_at=db.now))
 
 
-def beat(db: Database, holder: str) -> bool:
-    """Returns whether the holder still has its turn."""
+def beat(db: Database, job_number: int, holders: Sequence[str]) -> set[str]:
+    """Returns those that still have their turns."""
     with db.writing() as session:
-        held = sa.update(TurnRow).filter_by(holder=holder).values(touched_at=db.now)
-        return session.scalar(held.returning(TurnRow.id)) is not None
+        jobs.lock(session, job_number)
+        held = sa.update(TurnRow).where(TurnRow.holder.in_(holders)).values(touched_at=db.now)
+        return {own for own in session.scalars(held.returning(TurnRow.holder)) if own}
 
 
 def take_back(db: Database, silent_s: float, holders_from: str = "") -> int:
@@ -153,8 +154,8 @@ def holders_by_job(db: Database) -> dict[int, int]:
         return dict(session.execute(query.group_by(TurnRow.job_number)).all())
 
 
-def _of_job(session: Session, job: JobRow) -> Sequence[TurnRow]:
-    return session.scalars(sa.select(TurnRow).filter_by(job_number=job.number)).all()
+def _has_any(session: Session, job: JobRow) -> bool:
+    return bool(session.scalar(sa.select(TurnRow.id).filter_by(job_number=job.number).limit(1)))
 
 
 def _remove(session: Session, turn: Turn, holder: str) -> TurnRow | None:

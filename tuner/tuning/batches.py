@@ -9,7 +9,8 @@ from tuner.store.turns import Pace
 from tuner.tuning.proposing import BATCH
 from tuner.tuning.sampling import seconds_for
 
-_LARGEST_BATCH = 32
+_LARGEST_BATCH = 128
+_MANY_A_TURN = 4
 _FINAL_SHARE = 0.06
 _FINAL_ROUND_S = (0.05, 1.0, 6.0)
 """The shortest, the usual and the longest."""
@@ -75,8 +76,11 @@ def pace(devices: int, all_on_this_host: bool) -> Pace:
     """Work on this host waits for its timings, so running ahead of them gains nothing."""
     if all_on_this_host:
         return Pace(0, BATCH, BATCH)
-    # For each device, one trial is being timed, one is built and one is being built.
     per_search = min(max(BATCH, devices), _LARGEST_BATCH)
+    if devices > 2 * BATCH:
+        # Starting and ending a turn take most of a worker's time, so each gets several trials.
+        return Pace(3 * _MANY_A_TURN * devices // 2, _MANY_A_TURN, per_search)
+    # For each device, one trial is being timed, one is built and one is being built.
     return Pace(max(BATCH, 3 * devices), math.ceil(BATCH / devices), per_search)
 
 

@@ -4,7 +4,7 @@ A command takes the steps in turn; the service sends each through Celery, and se
 """
 
 import threading
-from collections import Counter, OrderedDict
+from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -32,6 +32,7 @@ from tuner.tuning.trial_timing import run_limit_s, time_trials
 
 _CACHED_WORKBENCHES = 64
 _HINTS = 3
+_FEW = 2 * BATCH
 
 
 class Engine:
@@ -49,7 +50,7 @@ class Engine:
     def search(self, resources: Resources, pace: Pace) -> bool:
         """Decides what to measure next. Returns False once the job has ended."""
         # Before the job: a trial that ends in between then counts twice, and never not at all.
-        pending = Counter(t.job_task_id for t in trials.pending(self._db, resources.job.number))
+        pending = trials.count_pending(self._db, resources.job.number)
         job = resources.refresh()
         if not JobState(job.state).is_active:
             return False
@@ -79,7 +80,7 @@ class Engine:
         with self._ending_on_failure(task):
             time_trials(db, resources, self._bench(job, task), pending, self._on_trial)
             trials.drop_pending(db, task, only=pending)
-            recent = [trial.outcome for trial in trials.latest(db, task.id, BATCH)]
+            recent = trials.latest_outcomes(db, task.id, BATCH)
             if len(recent) == BATCH and not any(outcome.samples_ms for outcome in recent):
                 last = recent[0]
                 error = f"{len(recent)} trials in a row failed ({last.status}: {last.message})"
@@ -132,7 +133,12 @@ class Engine:
         )
         propose = partial(new_trials, bench, knowledge, job.seed, count, task.default_ms or 0)
         with bench.building_ahead() as start_building:
-            batch = propose(start_building) if self._is_alone else propose()
+            # Large batches are for many devices, which would all wait for this one search.
+            batch = (
+                propose(start_building)
+                if self._is_alone
+                else propose(compares_sources=count <= _FEW)
+            )
         if batch is None:
             self._stop_searching(task, note="the space is exhausted: every schedule was tried")
         else:
@@ -142,8 +148,8 @@ class Engine:
         if task.default_ms is not None:
             jobs.update_task(self._db, task, phase=Phase.FINAL_ROUND, **reason)
             return
-        if last := trials.latest(self._db, task.id, 1):
-            reason = {"error": default_failure(last[0].outcome)}
+        if last := trials.latest_outcomes(self._db, task.id, 1):
+            reason = {"error": default_failure(last[0])}
         jobs.update_task(self._db, task, phase=Phase.ENDED, **reason)
 
     def _run_final_round(self, resources: Resources, task: JobTaskRow) -> None:

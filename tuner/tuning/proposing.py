@@ -1,6 +1,7 @@
 """Makes a task's next trials. It needs no database."""
 
 import hashlib
+import json
 import math
 from collections.abc import Callable
 
@@ -27,14 +28,18 @@ def new_trials(
     count: int,
     default_ms: float,
     on_chosen: Callable[[Steps], object] = lambda _: None,
+    compares_sources: bool = True,
 ) -> list[Trial] | None:
-    """None if the space is exhausted. A batch is short where many candidates were duplicates."""
+    """None if the space is exhausted. A batch is short where many candidates were duplicates.
+
+    Comparing sources finds more of those than comparing steps, but takes most of a search's time.
+    """
     proposals = Proposals(bench.space, knowledge, seed, frozenset(bench.duplicates))
     sources = {trial.source_hash for trial in knowledge.trials}
     batch: list[Trial] = []
     for attempts, candidate in enumerate(proposals, 1):
         predicted_ms = default_ms * math.exp(proposals.predicted_log_ratio(candidate))
-        trial = _trial(bench, candidate, predicted_ms)
+        trial = _trial(bench, candidate, predicted_ms, compares_sources)
         if trial.source_hash in sources:
             bench.duplicates.add(candidate.key)
         else:
@@ -47,12 +52,14 @@ def new_trials(
     return batch or None
 
 
-def _trial(bench: Workbench, candidate: Candidate, predicted_ms: float) -> Trial:
+def _trial(
+    bench: Workbench, candidate: Candidate, predicted_ms: float, by_source: bool = True
+) -> Trial:
     steps: Steps = []
     outcome = Outcome()
     try:
         steps = plain(bench.space.trace(candidate).steps)
-        text = bench.source(steps)
+        text = bench.source(steps) if by_source else json.dumps(steps)
     except (ScheduleError, CompilerBugError) as error:
         text, outcome = repr(candidate.decisions), Outcome(TrialStatus.INVALID, str(error))
     source_hash = hashlib.sha256(text.encode()).hexdigest()[:32]

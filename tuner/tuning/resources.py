@@ -61,6 +61,11 @@ class Resources:
         """Nothing may be built while it is held: it may be this machine's processor."""
         return self._queueing_for(self._lease(self.job))
 
+    @property
+    def unpaid_s(self) -> float:
+        since = self._unpaid_since
+        return 0 if since is None else time.monotonic() - since
+
     def charge(self) -> None:
         """Books the time since the last charge. Any thread may call it."""
         self._charge(goes_on=True)

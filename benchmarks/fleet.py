@@ -14,6 +14,7 @@ from pathlib import Path
 
 from commands import print_header, print_row, resident_mib
 from servers import Fleet, Postgres, wait_until
+from simulated_runners import WAIT_S
 
 HERE = Path(__file__).absolute().parent
 SUITE = json.loads((HERE / "suite.json").read_text())
@@ -79,15 +80,14 @@ def main() -> None:
     parser.add_argument("--real-builds", action="store_true")
     parser.add_argument("--warm-up", type=float, default=10)
     parser.add_argument("--seconds", type=float, default=40)
-    options, rates = parser.parse_args(), []
+    options = parser.parse_args()
     cores = (f"Cores: {part}" for part in _PARTS)
-    print_header("Devices", "Trials a second", "To the first row", *cores, "API MiB")
+    print_header("Devices", "Trials a second", "Devices kept busy", *cores, "API MiB")
     with tempfile.TemporaryDirectory() as folder, closing(Postgres()) as postgres:
         for count in options.devices:
             rate, shares, memory = measure(Path(folder, str(count)), postgres, count, options)
-            rates.append(rate)
             used = (f"{share:.2f}" for share in shares)
-            print_row(count, f"{rate:.2f}", f"{rate / rates[0]:.1f}", *used, f"{memory:.0f}")
+            print_row(count, f"{rate:.2f}", f"{rate * WAIT_S:.1f}", *used, f"{memory:.0f}")
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from fastapi.testclient import TestClient
 
 from api import importing, uploads
 from api.app import make_app
-from api.dashboard.job_page import compile_command
+from api.dashboard.commands import compile_command
 from api.dispatcher import Dispatcher
 from api.guard import Tokens
 from api.inputs import Service
@@ -179,3 +179,11 @@ def test_a_job_takes_the_state_that_is_carried(client, service):
     refusal = client.post("/jobs/new", json={"kind": "model", "fields": fields, "job": {}}).json()
     assert refusal["fields"] == ["carry"]
     assert "there is no input 'z'" in refusal["detail"]
+
+
+def test_uploads_are_refused_beyond_their_cap_until_some_have_gone(service, client, monkeypatch):
+    monkeypatch.setattr(uploads, "MAX_KEPT_BYTES", 2 * len(RELU) + 1)
+    answers = [client.post("/v1/models?once=true", content=RELU) for _ in range(3)]
+    assert ([own.status_code for own in answers], len(kept(service))) == ([201, 201, 429], 2)
+    assert post_job(client, answers[0].json()["id"]).status_code == 202
+    assert client.post("/v1/models", content=RELU).status_code == 201

@@ -21,12 +21,14 @@ from tests.released.write import (
     WEIGHT,
     records_with_every_step,
     small_model,
+    small_samples,
     task_keys,
 )
 from tests.support.stored import add_job, copy_rows
 from tuner.compiling.workbench import Workbench
+from tuner.runtime.module import manifest_of
 from tuner.schedule.trace import FORMER_STEPS, STEPS
-from tuner.store import jobs, records, trials
+from tuner.store import jobs, records, removal, trials
 from tuner.store.database import Database
 from tuner.store.log import read_log
 from tuner.system.files import checksum
@@ -38,7 +40,7 @@ CORRECTED = {"0.1.0": ("grid_sample", "roi_align")}
 """Their expressions gave wrong results then. The changelog says to tune them again."""
 RECUT = {"0.1.0": ("encoder_layer",)}
 """Some of their tasks have since been joined into one. The changelog says the same."""
-UNRELEASED_STEPS = {"pack_codes", "pair_products", "soften_in_blocks", "tensorize", "unfold"}
+UNRELEASED_STEPS = set()
 """The next release's sample empties this."""
 X = np.arange(24, dtype=np.float32).reshape(3, 8)
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="the samples are for x86-64")
@@ -112,19 +114,25 @@ def test_a_database_opens_whole(sample, kind, request):
         assert set(jobs.graph(db, ids[1]).distinct) == {record.task_key for record in logged[1:]}
         [dense, layer] = records.page(db, records.Search("dense", text="k=8 n=5"), 9, 0)[0]
         assert (dense, layer.job_id) == ((logged[0], ids[0]), ids[1])
+        assert (removal.prune_beyond(db, 0) == 0) or revision >= "0005"
         delete_job(db, ids[1])
         assert add_job(db).number == len(ids) + 1
 
 
-@on_x86
-def test_a_compiled_folder_runs(sample):
-    folder = Path(shutil.copytree(sample / "cpu", "module"))
+def rebuilt(stored):
+    folder = Path(shutil.copytree(stored, "module"))
     library, manifest = folder / "libdense.so", folder / "manifest.json"
     flags = "-shared", "-fPIC", "-fopenmp", "-w", "-Wl,-z,nodelete", "-lm"
     subprocess.run(["cc", folder / "dense.c", "-o", library, *flags], check=True)
-    rebuilt = json.loads(manifest.read_text()) | {"library_sha256": checksum(library)}
-    manifest.write_text(json.dumps(rebuilt))
-    np.testing.assert_array_equal(tuner.load(folder).run({"x": X})["out"], X @ WEIGHT.T)
+    fields = json.loads(manifest.read_text()) | {"library_sha256": checksum(library)}
+    manifest.write_text(json.dumps(fields))
+    return folder
+
+
+@on_x86
+def test_a_compiled_folder_runs(sample):
+    module = tuner.load(rebuilt(sample / "cpu"))
+    np.testing.assert_array_equal(module.run({"x": X})["out"], X @ WEIGHT.T)
 
 
 @on_x86
@@ -149,3 +157,25 @@ def test_an_opencl_folder_runs(sample, opencl):
     if opencl.arch.name != "cpu":
         pytest.skip("the sample is for OpenCL on a processor")
     np.testing.assert_array_equal(tuner.load(sample / "opencl").run({"x": X})["out"], X @ WEIGHT.T)
+
+
+@on_x86
+@pytest.mark.parametrize(
+    "log", sorted(SAMPLES.glob("*/precision.jsonl")), ids=lambda log: log.parent.name
+)
+def test_a_mix_of_precisions_still_applies(log):
+    read_log(log, pytest.fail, plans := [])
+    [plan] = plans
+    options = {"log": log, "target": plan.target, "threads": 2, "samples": small_samples()}
+    module = tuner.compile(small_model(), tolerance=plan.tolerance, strict=True, **options)
+    assert [own for _, own in manifest_of(module).precision.layers] == list(plan.precisions)
+
+
+@on_x86
+@pytest.mark.parametrize(
+    "stored", sorted(SAMPLES.glob("*/cpu-free")), ids=lambda own: own.parent.name
+)
+def test_a_folder_with_free_sizes_runs(stored):
+    module = tuner.load(rebuilt(stored))
+    for rows in (0, 2, 3):
+        np.testing.assert_array_equal(module.run({"x": X[:rows]})["out"], X[:rows] @ WEIGHT.T)

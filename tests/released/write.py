@@ -58,6 +58,10 @@ def small_model():
     return model(f"(float[4,8] x) => (float[4,5] y) {{ {nodes} }}", w=WEIGHT / 40)
 
 
+def small_samples():
+    return [{"x": x} for x in np.random.default_rng(0).random((8, 4, 8), np.float32)]
+
+
 def task_keys(spec):
     return sorted(operator_tasks(spec).as_tuned.distinct)
 
@@ -94,8 +98,13 @@ def write(folder, home):
     (folder / "keys.jsonl").write_text("".join(f"{json.dumps(pair)}\n" for pair in keys))
     for kind, target in (("cpu", TARGET), ("opencl", "opencl")):
         tuner.compile(DENSE, constants={"weight": WEIGHT}, target=target).save(folder / kind)
-    # The tests build it again from its stored source.
-    (folder / "cpu" / "libdense.so").unlink()
+    free = tuner.compile(DENSE | {"m": "rows"}, constants={"weight": WEIGHT}, target=TARGET)
+    free.save(folder / "cpu-free")
+    # The tests build them again from their stored source.
+    for library in folder.glob("*/libdense.so"):
+        library.unlink()
+    rounded = {"tolerance": 0.05, "samples": small_samples(), "log": folder / "precision.jsonl"}
+    tuner.tune(small_model(), target=TARGET, threads=2, trials=2, **rounded)
 
 
 if __name__ == "__main__":

@@ -92,6 +92,13 @@ def test_the_cap_takes_the_oldest_jobs_first(db):
     assert [len(positions(db, job)) for job in found] == [3, 3, 7]
 
 
+def test_jobs_from_before_the_cap_are_pruned_only_on_request(db):
+    jobs.update(db, (old := ended(db)).id, is_capped=False)
+    new = ended(db)
+    assert [removal.prune_beyond(db, most) for most in (7, 0)] == [0, 4]
+    assert [len(positions(db, job)) for job in (old, new)] == [7, 3]
+
+
 def test_a_local_job_applies_the_cap(monkeypatch):
     with closing(Database(Settings())) as db:
         old = ended(db)

@@ -42,7 +42,7 @@ def test_a_silent_workers_turn_goes_to_another_and_its_late_end_counts_for_nothi
     assert turns.take_back(db, 0) == 1
     assert [turn for turn, _ in turns.unclaimed(db)] == [search]
     assert turns.claim(db, search.id, "second")
-    assert turns.beat(db, turn.job_number, ["first", "second"]) == {"second"}
+    assert turns.beat(db, search.job_number, ["first", "second"]) == {"second"}
     assert turns.finish_search(db, search, "first", Pace(0, 8, 8)) == []
     assert [t.kind for t in turns.finish_search(db, search, "second", Pace(0, 8, 8))] == ["round"]
 

@@ -44,11 +44,12 @@ def prune_older_than(db: Database, seconds: float) -> int:
 
 def prune_beyond(db: Database, most: int) -> int:
     """The oldest jobs' first, until so many trials are left."""
+    is_capped = JobRow.is_capped == sa.true()
+    kept = sa.select(sa.func.sum(_DONE.scalar_subquery() - JobRow.pruned)).where(is_capped)
     with db.reading() as session:
-        done = session.scalar(sa.func.sum(JobTaskRow.trials_done)) or 0
-        excess = done - (session.scalar(sa.func.sum(JobRow.pruned)) or 0) - most
+        excess = (session.scalar(kept) or 0) - most
     gone = 0
-    for number in _prunable(db, sa.true()) if excess > 0 else ():
+    for number in _prunable(db, is_capped) if excess > 0 else ():
         gone += _prune(db, number)
         if gone >= excess:
             break

@@ -80,6 +80,8 @@ class JobRow(Base):
     pruned: Mapped[int] = mapped_column(server_default="0")
     pruned_to: Mapped[int] = mapped_column(server_default="0")
     """So many of its trials are gone, of those before this position."""
+    is_capped: Mapped[bool] = mapped_column(default=True, server_default=false())
+    """Whether its trials count toward the cap, and are pruned to keep it."""
     tasks: Mapped[list["JobTaskRow"]] = relationship(lazy="selectin", order_by="JobTaskRow.id")
 
     @property

@@ -26,6 +26,10 @@ UPDATE records SET job_id = (
 def upgrade() -> None:
     op.add_column("jobs", sa.Column("pruned", sa.Integer, nullable=False, server_default="0"))
     op.add_column("jobs", sa.Column("pruned_to", sa.Integer, nullable=False, server_default="0"))
+    # Nobody who stored these had been told of a cap.
+    op.add_column(
+        "jobs", sa.Column("is_capped", sa.Boolean, nullable=False, server_default=sa.false())
+    )
     op.create_table(
         "spent_numbers",
         sa.Column("name", sa.Text, primary_key=True),

@@ -36,6 +36,7 @@ _CODED_LAYER = {
     "shapes": {"x": [3, 64], "weight": [20, 64], "gamma": [20]},
     "dtypes": {"weight": "int8"},
 }
+_NPU = "npu:x86-64:simulated"
 _STEP_SOURCES = (
     ({"op": "conv2d", "n": 1, "c": 16, "h": 12, "w": 12, "k": 16, "kernel": 3, "pad": 1}, TARGET),
     ({"op": "dense", "m": 12, "k": 640, "n": 20, "dtype": "int8"}, TARGET),
@@ -45,7 +46,7 @@ _STEP_SOURCES = (
     (_CODED_LAYER, TARGET),
     (
         {"op": "conv2d", "n": 1, "c": 3, "h": 16, "w": 16, "k": 16, "kernel": 3, "dtype": "int8"},
-        "npu",
+        _NPU,
     ),
     ({"op": "dense", "m": 16, "k": 64, "n": 64}, "cpu:x86-64-v3"),
     ({"op": "matmul", "m": 64, "k": 128, "n": 64}, "cuda:sm_80"),

@@ -108,6 +108,13 @@ class Helpers:
 
     def _template(self, kind: str, ctype: CType) -> Function:
         match kind:
+            case Op.DOT_F16:
+                widen = self.function("widen", CType(DType.FLOAT16))
+                halves = (
+                    f"{widen}((uint16_t)(a >> {n})) * {widen}((uint16_t)(b >> {n}))"
+                    for n in (0, 16)
+                )
+                return "$T", dot_parameters(ctype), f"return sum + {' + '.join(halves)};"
             case _ if kind in DOTS:
                 return "$T", dot_parameters(ctype), _dot_product(DOTS[Op(kind)])
             case "word":

@@ -161,6 +161,8 @@ class Printer:
                 return self.value(
                     v.call(Op.ADD, v.broadcast(v.Const(0, dtype), value.lanes), value)
                 )
+            case v.Call(Op.WORD, (low, high)) if low.dtype == DType.FLOAT16:
+                return f"(i32)({self.stored(low)} | (uint32_t){self.stored(high)} << 16)"
             case v.Call(Op.WORD, parts):
                 function = self.helpers.function(
                     "pair" if len(parts) == 2 else "word", type_of(value)

@@ -215,7 +215,16 @@ class CombineLanes:
     lanes: int
 
 
-_GpuStmt = EachThread | Barrier | CombineLanes
+@dataclass(frozen=True, slots=True)
+class SumFragments:
+    """Adds to a warp's tile of sums by an intrinsic. Each lane holds some, and gives some words."""
+
+    intrinsic: str
+    sums: tuple[Local, ...]
+    words: tuple[Local, ...]
+
+
+_GpuStmt = EachThread | Barrier | CombineLanes | SumFragments
 _CpuStmt = Transpose | Interleave | GatherPair | SumTile | Prefetch
 Stmt = For | Block | If | Allocate | Store | Declare | Let | Assign | _CpuStmt | _GpuStmt
 NOTHING = Block()

@@ -129,6 +129,9 @@ def _lines(statement: ir.Stmt) -> Iterator[str]:
             yield f"{first.name}, {second.name} = with_next({show_value(value)})"
         case ir.SumTile(intrinsic, tensor, _, panels, steps):
             yield f"{tensor} = {intrinsic}({', '.join(map(show_value, panels))}, {steps} steps)"
+        case ir.SumFragments(intrinsic, sums, words):
+            names = (", ".join(own.name for own in group) for group in (sums, words))
+            yield "{1} add= {0}({2})".format(intrinsic, *names)
         case ir.Barrier():
             yield "barrier"
         case ir.CombineLanes(variable, combine, lanes):

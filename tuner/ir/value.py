@@ -67,11 +67,12 @@ class Op(StrEnum):
     DOT_U8_I8 = "dot_u8_i8"
     DOT_BF16 = "dot_bf16"
     """An instruction for it may take subnormal factors, products and sums as zero."""
+    DOT_F16 = "dot_f16"
     DOT_HALVES = "dot_halves"
     """As `dot_u8_i8`, but each half of the word gets its own two products, which must fit."""
     ADD_HALVES = "add_halves"
     WORD = "word"
-    """Of four bytes or two bfloat16, the lowest first."""
+    """Of four bytes or two floats of 16 bits, the lowest first."""
 
 
 class Parts(NamedTuple):
@@ -90,6 +91,7 @@ DOTS = {
     Op.DOT_I8: Parts(DType.INT8, DType.INT8),
     Op.DOT_U8_I8: Parts(DType.UINT8, DType.INT8),
     Op.DOT_BF16: Parts(DType.BFLOAT16, DType.BFLOAT16),
+    Op.DOT_F16: Parts(DType.FLOAT16, DType.FLOAT16),
 }
 """Sums of the products of two words' parts, in the parts' wide type."""
 COMPARISONS = frozenset({Op.LT, Op.LE, Op.EQ, Op.NE})
@@ -279,6 +281,10 @@ def call(op: Op, *args: Value) -> Call:
     """Applies an operator whose result type follows from its arguments."""
     dtype = DType.BOOL if op in COMPARISONS else args[-1].dtype
     return Call(op, args, DOTS[op].first.wide if op in DOTS else dtype, lanes_of(args[-1]))
+
+
+def is_dot(value: Value) -> bool:
+    return isinstance(value, Call) and value.op in DOTS
 
 
 def cast(value: Value, dtype: DType) -> Value:

@@ -7,6 +7,7 @@ from tuner.ir.index import Index, unflatten, variable
 from tuner.ir.program import Axis, Statement
 from tuner.ir.sizes import ceil_div, product
 from tuner.ir.value import (
+    DOTS,
     Call,
     Const,
     Holds,
@@ -123,5 +124,5 @@ def _unfolded_leaf(value: Value, unfolded: dict[str, Index]) -> Value | None:
 def _is_product_sum(statement: Statement, staged: dict[Value, Value]) -> bool:
     """Then the zeros that pad the factors add nothing."""
     body = statement.body
-    is_product = isinstance(body, Call) and body.op == Op.MUL
+    is_product = isinstance(body, Call) and body.op in (Op.MUL, *DOTS)
     return statement.combine == Op.ADD and is_product and all(a in staged for a in children(body))

@@ -18,6 +18,7 @@ from tuner.ir.program import Program, Statement
 from tuner.ir.simplify import simplify_index, simplify_limits
 from tuner.ir.size_bounds import ENDLESS, is_endless
 from tuner.ir.sizes import Symbolic, ceil_div
+from tuner.ir.value import is_dot
 from tuner.schedule.tree import Loop
 
 _MAX_ENDS = 8
@@ -104,6 +105,9 @@ class Place:
             if producer.name in self.program.outputs:
                 # It must be whole in the end, so it keeps pace with the host.
                 reads = [(self.program.statement(host).element().subscripts, spans[host])]
+            if self.whole_boxes and is_dot(producer.body):
+                # A warp sums whole tiles, even of a consumer that is smaller than one.
+                reads = [(read, _without_limits(axes)) for read, axes in reads]
             region = dict(spans[producer.name])
             for position, axis in enumerate(producer.axes if reads else ()):
                 images = [_image(read[position], axes, self.facts) for read, axes in reads]
@@ -112,6 +116,10 @@ class Place:
                 region[axis.name] = _cover(images, region[axis.name], self.facts)
             spans[producer.name] = region
         return replace(self, spans=spans)
+
+
+def _without_limits(axes: Mapping[str, Span]) -> dict[str, Span]:
+    return {name: replace(span, limits=()) for name, span in axes.items()}
 
 
 def _length(extent: int, limits: list[Index], facts: Facts) -> tuple[int, tuple[Index, ...]]:

@@ -38,6 +38,8 @@ class Rulebook:
 
     algorithms: Callable[[Program, int], Mapping[str, Trace]]
     """The ways to express a task, each as the steps that its schedules start with."""
+    unproven: frozenset[str] = frozenset()
+    """Algorithms that have not run on hardware. Tuning tries them, but none is a default."""
     rules: Callable[[Trace, int], Mapping[str, Rule[Any]]]
     """By the scopes of their decisions. May add to the trace steps that all schedules share."""
     features: Callable[[Sequence[Any]], list[float]]

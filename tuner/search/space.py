@@ -47,7 +47,7 @@ class Space:
         self, program: Program, target: Rulebook, threads: int, effort: Effort = QUICK
     ) -> None:
         self._features, self._trees = target.features, dict[str, Domain]()
-        self._expressed = target.algorithms(program, threads)
+        self._expressed, self._unproven = target.algorithms(program, threads), target.unproven
         self._algorithms: dict[str, _Rules] = {}
         for name, full in self._expressed.items():
             start = Trace(unscheduled(without_repairs(full.program)), full.steps)
@@ -97,8 +97,9 @@ class Space:
     @cached_property
     def default(self) -> Candidate:
         """The estimate's best. It depends on nothing but the task and the architecture."""
-        least = min(rules.rough_ms for rules in self._algorithms.values())
-        likely = (n for n, rules in self._algorithms.items() if rules.rough_ms <= _HOPELESS * least)
+        proven = {n: rules for n, rules in self._algorithms.items() if n not in self._unproven}
+        least = min(rules.rough_ms for rules in proven.values())
+        likely = (n for n, rules in proven.items() if rules.rough_ms <= _HOPELESS * least)
         return min(map(self._default_of, likely), key=lambda candidate: candidate.log_estimate)
 
     @cached_property

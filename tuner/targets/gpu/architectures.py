@@ -3,11 +3,13 @@
 from dataclasses import dataclass
 
 from tuner.base.errors import InputError
+from tuner.targets.gpu.intrinsics import MMA, WarpIntrinsic
 from tuner.targets.kind import Arch
 from tuner.targets.registry import kind_of
 
 KIB = 1024
 _TEGRAS = frozenset({"sm_87", "sm_110"})
+_FIRST_WITH_MMA = 80
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,10 @@ class Gpu(Arch):
     warp: int = 32
     """How many threads can exchange variables without memory."""
 
+    @property
+    def intrinsics(self) -> tuple[WarpIntrinsic, ...]:
+        return ()
+
     def missing_features(self) -> list[str]:
         try:
             is_here = kind_of(self.kind).device().arch.can_run(self)
@@ -39,6 +45,10 @@ class Gpu(Arch):
 
 class CudaGpu(Gpu):
     kind = machine = "cuda"
+
+    @property
+    def intrinsics(self) -> tuple[WarpIntrinsic, ...]:
+        return MMA if int(self.name.removeprefix("sm_")) >= _FIRST_WITH_MMA else ()
 
     def can_run(self, other: Arch) -> bool:
         return other.kind == self.kind and runs_cubin(self.name, other.name)

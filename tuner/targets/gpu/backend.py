@@ -5,7 +5,6 @@ from functools import partial
 
 from tuner.codegen.kernel_source import join_kernels
 from tuner.codegen.module_plan import ModulePlan
-from tuner.search.algorithms import algorithms
 from tuner.targets.backend import Backend
 from tuner.targets.gpu.architectures import Gpu
 from tuner.targets.gpu.bundle import write_bundle
@@ -15,6 +14,7 @@ from tuner.targets.gpu.codegen.launch_plan import launch_plan
 from tuner.targets.gpu.estimate import gpu_features
 from tuner.targets.gpu.lower.pipeline import CONVENTIONS, lower_for_gpu
 from tuner.targets.gpu.lower.repair_steps import repair_steps
+from tuner.targets.gpu.rules.algorithms import BY_WARPS, gpu_algorithms
 from tuner.targets.gpu.rules.selection import gpu_rules
 from tuner.targets.registry import kind_of
 
@@ -34,7 +34,8 @@ def gpu_backend(dialect: Dialect, gpu: Gpu) -> Backend[GpuKernelSource]:
         return {prefix + suffix: join_kernels(distinct) + "\n"}
 
     return Backend(
-        algorithms=lambda program, _: algorithms(program, 1),
+        algorithms=lambda program, _: gpu_algorithms(program, gpu),
+        unproven=frozenset({BY_WARPS}),
         rules=lambda start, _: gpu_rules(start, gpu),
         features=partial(gpu_features, gpu=gpu),
         compiler=dialect.compiler,

@@ -21,6 +21,8 @@ _STALLS = 0.5
 """What a scheduler with one warp loses to waiting, relative to its work."""
 _UNHIDDEN = 0.25
 """The share of the lesser costs that overlapping with the greatest does not hide."""
+_DOUBT = 32
+"""Rates unproven code behind the rest, and keeps its own order. Trials teach the model better."""
 _DESCRIBED_KERNELS = 3
 _TRAITS = 10
 
@@ -47,6 +49,8 @@ class GpuOutline:
     computes_meanwhile: bool
     traits: tuple[float, ...]
     """The decisions as numbers, for the learned model alone."""
+    is_unproven: bool = False
+    """Whether it uses an instruction that has not run on hardware."""
 
 
 def gpu_features(outlines: Sequence[GpuOutline], gpu: Gpu) -> list[float]:
@@ -59,6 +63,7 @@ def gpu_features(outlines: Sequence[GpuOutline], gpu: Gpu) -> list[float]:
             row += [cost / max(costs) for cost in costs]
             row += [occupancy, waves, waves / math.ceil(waves), outline.coalescing, outline.threads]
             row += [*outline.traits, *[0.0] * (_TRAITS - len(outline.traits))]
+    total *= _DOUBT if any(outline.is_unproven for outline in outlines) else 1
     return [round(float(number), 5) for number in (math.log(total / _CYCLES_PER_MS), *row)]
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from tuner.base.errors import ScheduleError
 from tuner.ir.bounds import Facts
 from tuner.ir.loops import (
     DoubleBuffer,
@@ -17,6 +18,7 @@ from tuner.ir.loops import (
 )
 from tuner.ir.simplify import simplify
 from tuner.ir.sizes import value_of
+from tuner.ir.value import Call, Op, walk
 from tuner.ir.verify import verify
 from tuner.lower.build_loops import Conventions, build_loops
 from tuner.lower.narrow_loops import narrow_loops
@@ -74,6 +76,9 @@ PASSES: tuple[Callable[[Stmt], Stmt], ...] = (
 
 def lower(tree: Domain, fixed: frozenset[str], intrinsics: Sequence[Intrinsic] = ()) -> Kernel:
     """`fixed` names the inputs whose values are known when the module is created."""
+    nodes = (node for statement in tree.program.statements for node in walk(statement.body))
+    if any(isinstance(node, Call) and node.op == Op.DOT_F16 for node in nodes):
+        raise ScheduleError("words of float16 are for another kind of target")
     kernel = build_loops(tree, fixed, CONVENTIONS)
     return replace(kernel, stages=tuple(_lower_stage(own, intrinsics) for own in kernel.stages))
 

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from tuner.codegen.c_helpers import Helpers
 from tuner.codegen.kernel_source import KernelSource, stage_name
 from tuner.codegen.memory_plan import end_to_end
-from tuner.ir.loops import Kernel, Scope, Stage
+from tuner.ir.loops import Kernel, Scope, Stage, SumFragments, walk
 from tuner.ir.sizes import Size, value_of
 from tuner.targets.gpu.codegen.dialect import Dialect, read_prelude
 from tuner.targets.gpu.codegen.printer import StagePrinter
+from tuner.targets.gpu.intrinsics import MMA
 from tuner.targets.gpu.lower.block import iterations
 from tuner.targets.gpu.lower.pipeline import grid_of
 
@@ -62,7 +63,9 @@ def print_gpu_kernel(kernel: Kernel, dialect: Dialect, symbol: str) -> GpuKernel
     prepare, run = functions(once, ()), functions(each_run, kernel.symbols)
     used = {buffer for stage in each_run for buffer in (*stage.reads, stage.writes)}
     return GpuKernelSource(
-        helpers=helpers.definitions() | (_FOR_SIZES if kernel.symbols else {}),
+        helpers=helpers.definitions()
+        | _intrinsics(kernel)
+        | (_FOR_SIZES if kernel.symbols else {}),
         prepare=prepare,
         run=run,
         preparing=list(map(launch, once)),
@@ -71,3 +74,9 @@ def print_gpu_kernel(kernel: Kernel, dialect: Dialect, symbol: str) -> GpuKernel
         read_when_running=[at for at, buffer in enumerate(tensors) if buffer in used],
         shared_bytes=scratch_bytes,
     )
+
+
+def _intrinsics(kernel: Kernel) -> dict[str, str]:
+    statements = (inner for stage in kernel.stages for inner in walk(stage.body))
+    used = {inner.intrinsic for inner in statements if isinstance(inner, SumFragments)}
+    return {f"tt_{own.name}": own.definition for own in MMA if own.name in used}

@@ -80,6 +80,8 @@ class StagePrinter(Printer):
                     *self.inside(ir.Assign(variable, v.call(combine, variable, other))),
                     "}",
                 )
+            case ir.SumFragments(intrinsic, sums, words):
+                yield f"tt_{intrinsic}({', '.join(own.name for own in (*sums, *words))});"
             case ir.Declare(names, body) if vectors := [n for n in names if n.lanes > 1]:
                 scalars = tuple(name for name in names if name.lanes == 1)
                 yield from ("{", *indented(f"{_vector_type(n)} {n.name};" for n in vectors))

@@ -1,5 +1,6 @@
 """A block's threads, and the coordinates that loops give them."""
 
+from collections.abc import Iterable
 from functools import reduce
 
 import numpy as np
@@ -42,6 +43,10 @@ class Block:
     def decides(self, index: Index) -> bool:
         """Whether the index depends on the thread alone."""
         return index.variables() <= self._coordinates.keys() and not index.has_sizes
+
+    def varying(self, names: Iterable[str], threads: int) -> set[str]:
+        """Those that are coordinates, and differ within an aligned run of so many threads."""
+        return {n for n in names if n in self._coordinates and self._coordinates[n][0] % threads}
 
     def values(self, index: Index) -> NDArray[np.int64]:
         """Such an index, for each thread."""

@@ -33,6 +33,7 @@ from tuner.targets.gpu.lower.name_divisions import name_divisions
 from tuner.targets.gpu.lower.place_barriers import place_barriers
 from tuner.targets.gpu.lower.privatize import privatize
 from tuner.targets.gpu.lower.share_picks import share_picks
+from tuner.targets.gpu.lower.sum_fragments import sum_fragments
 from tuner.targets.gpu.lower.unroll_guarded import unroll_guarded
 from tuner.targets.gpu.lower.widen_accesses import WIDEST_BYTES, widen_accesses
 
@@ -87,6 +88,7 @@ def _lower_stage(stage: Stage, gpu: Gpu) -> Stage:
         facts = facts.over(name, count)
     body = simplify(unroll_guarded(simplify(body, facts)), facts)
     body = privatize(simplify(double_buffer(body), facts), block)
+    body = sum_fragments(body, block, gpu.intrinsics)
     shared = block_buffers(body)
     shared_bytes = sum(size + -size % WIDEST_BYTES for size in map(_fixed_bytes, shared))
     _check_limit(stage, shared_bytes, gpu.block_bytes, "bytes of shared memory")

@@ -21,7 +21,9 @@ def privatize(statement: Stmt, block: Block) -> Stmt:
     buffer = statement.buffer
     if not (offsets := _own_offsets(list(_uses(statement.body, buffer.name, ())), block)):
         return statement
-    held = {at: Local(f"{buffer.name}_R{n}", buffer.dtype) for n, at in enumerate(offsets)}
+    distinct = dict.fromkeys(offsets.values())
+    names = {at: Local(f"{buffer.name}_R{n}", buffer.dtype) for n, at in enumerate(distinct)}
+    held = {at: names[same] for at, same in offsets.items()}
 
     def variable_for(node: Value) -> Value | None:
         is_ours = isinstance(node, Load) and node.tensor == buffer.name
@@ -33,11 +35,14 @@ def privatize(statement: Stmt, block: Block) -> Stmt:
             return Assign(held[inner.offset], inner.value)
         return loops.map_children(inner, promote)
 
-    return Declare(tuple(held.values()), promote(statement.body))
+    return Declare(tuple(names.values()), promote(statement.body))
 
 
-def _own_offsets(uses: list[_Use], block: Block) -> list[Index] | None:
-    """The distinct offsets, if each element is reached by one of them in one thread."""
+def _own_offsets(uses: list[_Use], block: Block) -> dict[Index, Index] | None:
+    """For each offset, the first that means the same, if one thread reaches each element by one.
+
+    Under a guard, an offset may have lost a coordinate that the guard fixes.
+    """
     users: dict[Index, np.typing.NDArray[np.bool_]] = {}
     for offset, conditions in dict.fromkeys(uses):
         if offset is None or not block.decides(offset):
@@ -46,8 +51,17 @@ def _own_offsets(uses: list[_Use], block: Block) -> list[Index] | None:
         for condition in filter(block.decides, conditions):
             is_user &= block.values(condition) >= 0
         users[offset] = users.get(offset, False) | is_user
-    elements = [n for offset, mask in users.items() for n in block.values(offset)[mask].tolist()]
-    return list(users) if len(set(elements)) == len(elements) else None
+    owners: dict[int, tuple[int, Index]] = {}
+    firsts = {}
+    for offset, mask in users.items():
+        threads, elements = np.flatnonzero(mask).tolist(), block.values(offset)[mask].tolist()
+        first = firsts[offset] = next((owners[n][1] for n in elements if n in owners), offset)
+        if first != offset and block.values(first)[mask].tolist() != elements:
+            return None
+        for thread, element in zip(threads, elements, strict=True):
+            if owners.setdefault(element, (thread, first)) != (thread, first):
+                return None
+    return firsts
 
 
 def _uses(statement: Stmt, tensor: str, known: tuple[Index, ...]) -> Iterator[_Use]:

@@ -98,6 +98,8 @@ class ContractionPlan:
 
 
 class ContractionPlanner:
+    depths: tuple[int, ...] = _DEPTHS
+
     def __init__(self, program: Program, group: Group, gpu: Gpu) -> None:
         self.group, self._gpu, reduction = group, gpu, group.main
         self.row, self.column = cast(tuple[Axis, Axis], row_and_column(reduction))
@@ -123,12 +125,12 @@ class ContractionPlanner:
         step_bytes = sum((sides[s.axis].size + WIDEST) * s.element_bytes for s in self.sources)
         depths = [
             depth
-            for depth in fitting(_DEPTHS, self.terms)
+            for depth in fitting(self.depths, self.terms)
             if depth * sums <= MAX_COPIES
             and depth * step_bytes <= self._gpu.block_bytes
             and depth * staged <= _MOST_STAGED * threads
         ]
-        depth = chooser.pick("depth", depths or [min(_DEPTHS)])
+        depth = chooser.pick("depth", depths or [min(self.depths)])
         steps, wanted = ceil_div(self.terms, depth), 4 * self._gpu.units
         most = min(_MOST_SPLITS, steps // _FEWEST_SPLIT_STEPS, wanted // self._tiles(rows, columns))
         most = 1 if self.has_free_depth else most
@@ -143,7 +145,8 @@ class ContractionPlanner:
         rows, columns, threads = plan.rows, plan.columns, plan.threads
         steps, sums = plan.split_depth // plan.depth, rows.elements * columns.elements
         tally, copying, staged, shared_bytes = traffic.Tally(threads), 0.0, 0, 0
-        loads = shared_cycles = 0.0
+        instructions, reading = self._term_costs(plan)
+        shared_cycles = plan.depth * reading
         for source in self.sources:
             side, layout = plan.side(source.axis), plan.copy_layout(source)
             tile = {source.axis: side.size, DEPTH: plan.depth}
@@ -152,11 +155,10 @@ class ContractionPlanner:
             elements, width = math.prod(own.values()), layout[0][2]
             stores = elements / (1 if source.along_depth else width)
             copying += stores + elements / width * (1 + source.instructions)
-            loads += side.elements / side.width
-            shared_cycles += elements + plan.depth * side.elements / min(side.width, 2)
+            shared_cycles += elements
             staged += elements
             shared_bytes += plan.depth * (side.size + WIDEST) * source.element_bytes
-        step = plan.depth * (sums * self._term_slots + loads) + copying + tally.instructions
+        step = plan.depth * instructions + copying + tally.instructions
         words = max(self.group.main.dtype.size // 4, 1)
         held = sums + 2 * (rows.elements + columns.elements) + staged * plan.double_buffer
         result_bytes = byte_size(self.group.main)
@@ -182,6 +184,13 @@ class ContractionPlanner:
             ),
         )
         return [main, *[self._adding_splits(plan, result_bytes)] * (plan.splits > 1)]
+
+    def _term_costs(self, plan: ContractionPlan) -> tuple[float, float]:
+        """For one term of its sums: a thread's instructions, and its warp's cycles of reading."""
+        sides = [plan.side(source.axis) for source in self.sources]
+        loads = sum(side.elements / side.width for side in sides)
+        cycles = sum(side.elements / min(side.width, 2) for side in sides)
+        return plan.rows.elements * plan.columns.elements * self._term_slots + loads, cycles
 
     def _adding_splits(self, plan: ContractionPlan, result_bytes: int) -> GpuOutline:
         blocks = ceil_div(math.prod(self.group.main.extents), _MOST_THREADS)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from tuner.fusion.groups import Group
+from tuner.ir.value import is_dot
 from tuner.schedule.contraction import DEPTH, stage_contraction
 from tuner.schedule.loop_steps import compute_at, double_buffer
 from tuner.schedule.program_steps import inline, split_reduction, stage_write
@@ -54,11 +55,9 @@ def apply_contraction_plan(
 
 def _arrange_tile(trace: Trace, name: str, plan: ContractionPlan) -> str:
     """The sums or their copy, which give each thread the same elements. Returns the outer loop."""
-    statement, nest, sides = (
-        trace.program.statement(name),
-        NestPlan(name),
-        (plan.rows, plan.columns),
-    )
+    statement, sides = trace.program.statement(name), (plan.rows, plan.columns)
+    # An intrinsic adds to sums that have started, so none may choose its start at the first term.
+    nest = NestPlan(name, marks_single_steps=is_dot(statement.body))
     for side in sides:
         runs = (side.threads * side.width, side.lanes * side.width, side.width)
         nest.tile(side.axis, *(runs if statement.combine else (side.size, *runs)))

@@ -16,6 +16,8 @@ class NestPlan:
     """Loops are added from the outside in. Those that nothing names come after the blocks'."""
 
     statement: str
+    marks_single_steps: bool = False
+    """Whether a loop of one step counts as unrolled. Sums then start before their loop."""
     _sizes: dict[str, tuple[int, ...]] = field(default_factory=dict)
     _order: list[str] = field(default_factory=list)
     _blocks: list[str] = field(default_factory=list)
@@ -52,7 +54,7 @@ class NestPlan:
         if self._threads:
             trace.apply(bind_threads, name, tuple(self._threads))
         for loop, factor in self._unrolled:
-            if factor > 1:
+            if factor > 1 or self.marks_single_steps:
                 trace.apply(unroll, name, loop, factor)
 
     def _next_level(self, axis: str) -> str:

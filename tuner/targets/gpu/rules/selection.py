@@ -5,6 +5,7 @@ from functools import partial
 
 from tuner.fusion.groups import Group
 from tuner.ir.program import Program
+from tuner.ir.value import Call
 from tuner.schedule.trace import Trace
 from tuner.search.chooser import Chooser
 from tuner.search.rule import Apply, Rule, decide_loops
@@ -17,6 +18,7 @@ from tuner.targets.gpu.rules.pick_rule import PickRule
 from tuner.targets.gpu.rules.prepare import prepare_for_gpu
 from tuner.targets.gpu.rules.row_rule import RowRule
 from tuner.targets.gpu.rules.thread_rule import ThreadRule
+from tuner.targets.gpu.rules.warp_plan import WarpPlanner
 
 
 def gpu_rules(start: Trace, gpu: Gpu) -> dict[str, Rule[GpuOutline]]:
@@ -31,7 +33,7 @@ def gpu_rules(start: Trace, gpu: Gpu) -> dict[str, Rule[GpuOutline]]:
 
 def _rule(program: Program, group: Group, gpu: Gpu) -> tuple[str, Rule[GpuOutline]]:
     if group.layer:
-        planner = ContractionPlanner(program, group, gpu)
+        planner = _planner(program, group, gpu)
 
         def decide_tiles(chooser: Chooser) -> tuple[Sequence[GpuOutline], Apply]:
             plan = planner.plan(chooser)
@@ -43,3 +45,11 @@ def _rule(program: Program, group: Group, gpu: Gpu) -> tuple[str, Rule[GpuOutlin
         return rows.name, partial(decide_loops, rows)
     threads = ThreadRule(program, group, gpu)
     return threads.name, partial(decide_loops, threads)
+
+
+def _planner(program: Program, group: Group, gpu: Gpu) -> ContractionPlanner:
+    term = group.main.body
+    for own in gpu.intrinsics:
+        if isinstance(term, Call) and term.op == own.computes:
+            return WarpPlanner(program, group, gpu, own)
+    return ContractionPlanner(program, group, gpu)

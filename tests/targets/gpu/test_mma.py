@@ -33,6 +33,7 @@ EACH_INSTRUCTION = {
 OTHER_LAYERS = {
     "matmul batch=3 m=5 k=1030 n=6 dtype=float16": F16,
     "dense m=rows k=64 n=40 dtype=float16": F16,
+    "matmul m=40 k=terms n=24 dtype=float16": F16,
     "conv2d n=2 c=3 h=12 w=9 k=8 kernel=5 stride=2 pad=2 dtype=bfloat16 activation=relu": BF16,
     f"conv2d n=1 c=16 h=6 w=7 k=24 kernel=3 pad=1 dtype=uint8 {ZEROS}": S8_S8,
 }

@@ -22,8 +22,6 @@ from tuner.system.files import checksum, reason
 
 KEPT_S = 15 * 60
 MAX_KEPT_BYTES = 16 << 30
-_DRAFT_KEPT_S = 4 * KEPT_S
-"""A slow upload may still be filling it."""
 _SWEEP_S = 30
 _DRAFT = ".tuner-"
 _FOR_ONE_JOB, _FOR_MANY = ".once", ".onnx"
@@ -34,24 +32,32 @@ _log = logging.getLogger(__name__)
 
 class Uploads:
     def __init__(self, folder: Path) -> None:
-        self._folder, self._arriving = folder, 0
+        self._folder, self._arriving, self._drafts = folder, 0, set[Path]()
 
     async def store(self, headers: Headers, chunks: AsyncIterator[bytes], once: bool) -> str:
         """Returns its id. That of one for a single job is random, so that nobody else has it."""
         try:
-            self._folder.mkdir(exist_ok=True)
-            with tempfile.TemporaryDirectory(prefix=_DRAFT, dir=self._folder) as name:
-                path = await _received(headers, self._while_there_is_room(chunks), Path(name))
+            with self._draft() as folder:
+                path = await _received(headers, self._while_there_is_room(chunks), folder)
                 model_id = (
                     secrets.token_hex(32) if once else await asyncio.to_thread(checksum, path)
                 )
+                kept = self._folder / (model_id + (_FOR_ONE_JOB if once else _FOR_MANY))
                 path.chmod(0o600)
-                path.replace(
-                    self._folder / (model_id + (_FOR_ONE_JOB if once else _FOR_MANY))
-                ).touch()
+                path.replace(kept).touch()
         except OSError as error:
             raise TunerError(f"cannot keep the model in {self._folder}: {reason(error)}") from None
         return model_id
+
+    @contextmanager
+    def _draft(self) -> Iterator[Path]:
+        self._folder.mkdir(exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=_DRAFT, dir=self._folder) as name:
+            self._drafts.add(folder := self._folder / Path(name).name)
+            try:
+                yield folder
+            finally:
+                self._drafts.remove(folder)
 
     async def _while_there_is_room(
         self, chunks: AsyncIterator[bytes]
@@ -97,10 +103,9 @@ class Uploads:
 
     def sweep(self) -> None:
         for path, status in self._own():
-            is_draft = stat.S_ISDIR(status.st_mode)
-            if time.time() - status.st_mtime > (_DRAFT_KEPT_S if is_draft else KEPT_S):
+            if time.time() - status.st_mtime > KEPT_S and path not in self._drafts:
                 with suppress(FileNotFoundError):
-                    (shutil.rmtree if is_draft else Path.unlink)(path)
+                    (shutil.rmtree if stat.S_ISDIR(status.st_mode) else Path.unlink)(path)
 
     def _own(self) -> Iterator[tuple[Path, os.stat_result]]:
         """TUNER_HOME may be a folder where the user keeps other models."""

@@ -19,10 +19,7 @@ from tuner.base.errors import InputError
 from tuner.frontends.catalogue.listing import describe_operator, list_operators
 from tuner.schema.fields import validate
 from tuner.schema.request import JobRequest
-from tuner.schema.words import (
-    parse_carry,
-    parse_duration,
-)
+from tuner.schema.words import parse_carry, parse_duration
 from tuner.targets.registry import KINDS, every_architecture
 
 router = APIRouter()

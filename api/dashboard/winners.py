@@ -15,7 +15,7 @@ from tuner.tuning.submission import logged_record
 class Standing:
     task: JobTaskRow
     winner: TrialRow | None
-    """None if the log holds nothing, or a schedule that an earlier job found."""
+    """None if the log holds nothing, or the schedule of an earlier job or a pruned trial."""
     has_record: bool
 
     def is_winner(self, trial: TrialRow) -> bool:

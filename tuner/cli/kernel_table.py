@@ -34,7 +34,8 @@ def print_kernel_table(build: Build, given: Given, options: Options) -> None:
         basis = f"{'simulated' if kind_of(target).is_simulated else 'timed'} on {target}"
     except InputError as error:
         spent, bounds = _estimated(build), {}
-        basis = f"estimated for {build.target.name}, since it cannot be timed ({error})"
+        cause = str(error).removesuffix("; give -i")
+        basis = f"estimated for {build.target.name}, since it cannot be timed ({cause})"
     total, numbers = sum(spent.values()), {key: n for n, key in enumerate(graph.distinct, 1)}
     rows: list[tuple[object, ...]] = [
         ("kernel", "share", "time", "calls", "bound by", "reached", "status", "nodes", "task")

@@ -16,7 +16,7 @@ from tuner.targets.cpu.codegen.toolchain import build_object
 from tuner.targets.target import host_target
 
 SPEC = {"op": "dense", "m": 512, "k": 256, "n": 512}
-CONSTANTS = {"weight": np.ones((512, 256), np.float32)}
+CONSTANTS = {"weight": np.random.default_rng(0).random((512, 256), np.float32)}
 LESS_THAN_THE_WEIGHTS = 400_000
 
 
@@ -68,7 +68,8 @@ def test_saving_and_loading_name_the_file_and_keep_the_folder(module):
     assert sorted(os.listdir("built")) == files
     copy = r"a copy of built/weights\.bin in /.*"
     fails_naming(copy, LESS_THAN_THE_WEIGHTS, lambda: tuner.load("built"))
-    assert tuner.load("built").run({"x": np.ones((512, 256), "f4")})["out"][0, 0] == 256
+    got = tuner.load("built").run({"x": np.ones((512, 256), "f4")})["out"]
+    np.testing.assert_allclose(got[0], CONSTANTS["weight"].sum(axis=1), 1e-5)
     tuner.compile({"op": "softmax", "rows": 2, "cols": 2}).save("built")
     fails_naming(r"/.*\.so", 1000, lambda: tuner.load("built"))
 

@@ -127,6 +127,7 @@ def test_kernels_and_models_are_timed_without_their_stalls(monkeypatch):
         return SimpleNamespace(
             seconds=0.04,
             runs_on_our_threads=True,
+            is_exact=False,
             judge=StallJudge(),
             run=lambda _: next(times),
             profile=lambda _: [1, next(times) * 1e3],

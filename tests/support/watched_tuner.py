@@ -28,7 +28,7 @@ def watch_timings(real):
             if (HOME / "fatal").exists():
                 os._exit(1)
             if stalls:
-                rounds, seconds = 10**9, 3600
+                rounds, seconds, rest = 10**9, 3600, ()
             time.sleep(0.1)
             real(self, problem, binaries, limit_s, rounds, seconds, *rest)
             # All tie, so that the machine's noise does not decide how many timings a job takes.

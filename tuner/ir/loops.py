@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from itertools import groupby
 
 from tuner.base.dtypes import DType
 from tuner.ir import value as values
@@ -271,6 +272,25 @@ def map_children(statement: Stmt, change: Callable[[Stmt], Stmt]) -> Stmt:
         case For() | Allocate() | Declare() | Let() | EachThread():
             return replace(statement, body=change(statement.body))
     return statement
+
+
+def map_runs(
+    statement: Stmt,
+    change: Callable[[list[Assign]], Stmt],
+    belongs: Callable[[Assign], bool] = lambda _: True,
+) -> Stmt:
+    """Replaces each run of consecutive assignments that belong, in blocks at any depth."""
+
+    def visit(inner: Stmt) -> Stmt:
+        return map_runs(inner, change, belongs)
+
+    if not isinstance(statement, Block):
+        return map_children(statement, visit)
+    result: list[Stmt] = []
+    for is_run, group in groupby(statement.body, lambda s: isinstance(s, Assign) and belongs(s)):
+        run = list(group)
+        result += [change([s for s in run if isinstance(s, Assign)])] if is_run else map(visit, run)
+    return block(result)
 
 
 def children(statement: Stmt) -> tuple[Stmt, ...]:

@@ -4,26 +4,17 @@ In a sliding window each input vector serves several sums. Taken weight by weigh
 them stays alive and spills. Taken input by input, only the window's weights do.
 """
 
-import itertools
 from collections.abc import Iterator
 
 from tuner.ir import loops
-from tuner.ir.loops import Assign, Block, Stmt
+from tuner.ir.loops import Assign, Stmt
 from tuner.ir.value import Call, Load, Local, VectorLoad, walk
 
 _Read = Load | VectorLoad
 
 
 def order_terms(statement: Stmt) -> Stmt:
-    if not isinstance(statement, Block):
-        return loops.map_children(statement, order_terms)
-    result: list[Stmt] = []
-    for is_run, run in itertools.groupby(statement.body, _is_term):
-        if is_run:
-            result += _best_order([term for term in run if isinstance(term, Assign)])
-        else:
-            result += map(order_terms, run)
-    return loops.block(result)
+    return loops.map_runs(statement, lambda run: loops.block(_best_order(run)), _is_term)
 
 
 def _is_term(statement: Stmt) -> bool:

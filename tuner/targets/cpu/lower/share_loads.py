@@ -25,18 +25,8 @@ from tuner.ir.value import (
 
 def share_loads(body: Stmt) -> Stmt:
     names = (f"V{number}" for number in itertools.count())
-
-    def visit(statement: Stmt) -> Stmt:
-        if not isinstance(statement, Block):
-            return loops.map_children(statement, visit)
-        result: list[Stmt] = []
-        # Assignments leave memory alone, so within a run of them a load cannot change.
-        for is_run, group in itertools.groupby(statement.body, lambda s: isinstance(s, Assign)):
-            run = list(group)
-            result += [_share(run, names)] if is_run else map(visit, run)
-        return loops.block(result)
-
-    return visit(body)
+    # Assignments leave memory alone, so within a run of them a load cannot change.
+    return loops.map_runs(body, lambda run: _share(run, names))
 
 
 def _is_vector_read(node: Value) -> bool:
@@ -46,7 +36,7 @@ def _is_vector_read(node: Value) -> bool:
     return False
 
 
-def _share(run: list[Stmt], names: Iterator[str]) -> Stmt:
+def _share(run: list[Assign], names: Iterator[str]) -> Stmt:
     def vector_reads(statement: Stmt) -> list[Value]:
         nodes = (node for value in loops.own_values(statement) for node in certain_nodes(value))
         return list(filter(_is_vector_read, nodes))

@@ -29,17 +29,7 @@ from tuner.ir.value import (
 
 def share_positions(body: Stmt) -> Stmt:
     names = (f"P{number}" for number in itertools.count())
-
-    def visit(statement: Stmt) -> Stmt:
-        if not isinstance(statement, Block):
-            return loops.map_children(statement, visit)
-        result: list[Stmt] = []
-        for is_run, group in itertools.groupby(statement.body, lambda s: isinstance(s, Assign)):
-            run = list(group)
-            result += [_share(run, names)] if is_run else map(visit, run)
-        return loops.block(result)
-
-    return visit(body)
+    return loops.map_runs(body, lambda run: _share(run, names))
 
 
 def _offset_of(node: Value) -> Value | None:
@@ -53,7 +43,7 @@ def _offset_of(node: Value) -> Value | None:
     return call(Op.ADD, further, FromIndex(start - start.const, DType.INT64))
 
 
-def _share(run: list[Stmt], names: Iterator[str]) -> Stmt:
+def _share(run: list[Assign], names: Iterator[str]) -> Stmt:
     def at_variable(node: Value) -> Value | None:
         if isinstance(node, Take) and (offset := _offset_of(node)) and offset in shared:
             start = constant(node.subscripts[0].const)

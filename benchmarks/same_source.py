@@ -19,6 +19,7 @@ import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
+from functools import cached_property
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -44,6 +45,12 @@ class Commands:
         if not (line := self._process.stdout.readline()):
             raise SystemExit("a tree's command ended; its error is above")
         return json.loads(line)
+
+    @cached_property
+    def every_kernel(self) -> list[str]:
+        """The flags for a model's sources, in place of its times. Earlier commits have none."""
+        self.start(["explain", "--help"])
+        return ["--kernel", "all"] if "N|all" in self.output() else []
 
 
 @contextmanager
@@ -90,9 +97,10 @@ def both_outputs(
     # The default schedule depends on the number of cores.
     place = f"{target} {len(os.sched_getaffinity(0))}".encode()
     answer = kept / hashlib.sha256(content + place).hexdigest()
-    now.start(arguments := ["explain", workload, "--target", target])
+    arguments = ["explain", workload, "--target", target]
+    now.start(arguments + now.every_kernel)
     if not answer.exists():
-        earlier.start(arguments)
+        earlier.start(arguments + earlier.every_kernel)
         answer.write_text(earlier.output())
     return answer.read_text(), now.output()
 

@@ -16,7 +16,8 @@ from tuner.ir.loops import Scope
 from tuner.ir.sizes import value_of
 from tuner.runtime.weights import write_weights
 from tuner.targets.backend import backend_for
-from tuner.targets.cpu.codegen.kernel import print_kernel, stage_parameters
+from tuner.targets.cpu.codegen.kernel import print_kernel
+from tuner.targets.cpu.codegen.kernel_memory import stage_parameters
 from tuner.targets.cpu.codegen.printer import CpuPrinter
 from tuner.targets.cpu.codegen.stage_cost import parallel_loops
 from tuner.targets.cpu.codegen.toolchain import CODE_FLAGS, build_library, compiler_command

@@ -222,7 +222,7 @@ class Printer:
             return args[0] if is_same else f"({ctype.name}){args[0]}"
         if op == Op.SELECT:
             return f"({args[0]} ? {args[1]} : {args[2]})"
-        if op in (Op.MAX, Op.MIN) and _is_number(value.args[1]):
+        if op in (Op.MAX, Op.MIN) and v.is_number(value.args[1]):
             one_step = self.helpers.function("above" if op == Op.MAX else "below", ctype)
             return f"{one_step}({args[1]}, {args[0]})"
         return f"{self.helpers.function(op, ctype)}({', '.join(args)})"
@@ -237,12 +237,6 @@ def _positive_constant(value: Value) -> int | None:
     scalar = value.args[0] if isinstance(value, v.Broadcast) else value
     is_small = isinstance(scalar, v.Const) and 0 < scalar.value <= DType.INT32.extremes[1]
     return int(scalar.value) if isinstance(scalar, v.Const) and is_small else None
-
-
-def _is_number(value: Value) -> bool:
-    """Whether it is a constant other than NaN, as ReLU's zero is."""
-    scalar = value.args[0] if isinstance(value, v.Broadcast) else value
-    return isinstance(scalar, v.Const) and not math.isnan(scalar.value)
 
 
 def _literal(number: float, dtype: DType) -> str:

@@ -1,11 +1,14 @@
 """A kernel as source, in any target's dialect."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from tuner.ir.loops import Stage
 from tuner.ir.sizes import Size
+
+_SHORT_SOURCE = 25_000
+"""Characters. gcc takes about a tenth of a second for so many."""
 
 
 class StageCost(NamedTuple):
@@ -35,6 +38,18 @@ class KernelSource:
     """Of the scratch memory that its threads share."""
     stages: tuple[StageCost, ...] = field(default=(), kw_only=True)
     """Those of a run, where the host's threads compute them."""
+
+    @property
+    def built_text(self) -> str:
+        """Kernels with the same are the same."""
+        return join_kernels([self])
+
+    @property
+    def is_quick_to_build(self) -> bool:
+        return len(self.run) <= _SHORT_SOURCE
+
+    def without_prepare(self) -> "KernelSource":
+        return replace(self, prepare="")
 
 
 def join_kernels(kernels: Sequence[KernelSource], with_prepare: bool = True) -> str:

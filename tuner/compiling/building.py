@@ -9,13 +9,12 @@ from pathlib import Path
 from tuner.base.errors import InputError, TunerError
 from tuner.compiling import lookup
 from tuner.compiling.compiled_folder import check_folder, write_folder
-from tuner.compiling.given import Options
+from tuner.compiling.given import MODEL_NAME, Options
 from tuner.compiling.kernel_builds import BuiltKernel, Order, build_kernels
 from tuner.compiling.lookup import Choice
 from tuner.compiling.module_check import Verdict, WrongModuleError, may_be_thorough
 from tuner.compiling.workbench import Workbench
 from tuner.compiling.workloads import (
-    MODEL_NAME,
     Compilable,
 )
 from tuner.measure import host_lock

@@ -17,7 +17,7 @@ from tuner.system.files import checksum
 from tuner.targets.kind import Arch
 from tuner.targets.target import host_target
 
-_COMPILER_SETTINGS = ("CC", "TUNER_CC_", "TUNER_NVCC")
+_COMPILER_SETTINGS = ("CC", "TUNER_CC_", "TUNER_NVCC", "TUNER_ONLY_C")
 _SOURCES = ".py", ".in", ".mjs", ".c", ".h"
 _LARGEST_FILE = 2 << 30
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from tuner.compiling.cache_keys import module_key
 from tuner.compiling.given import (
+    MODEL_NAME,
     Carry,
     Constants,
     Given,
@@ -29,7 +30,6 @@ from tuner.system.garbage import collecting_seldom
 from tuner.system.process_pool import started_early
 from tuner.system.scratch import scratch_folder
 from tuner.targets.registry import kind_of
-from tuner.targets.target import Target
 
 if TYPE_CHECKING:
     from tuner.compiling.workloads import Compilable
@@ -94,7 +94,7 @@ def cached_or_built(
     with (
         shown_on_a_terminal(),
         collecting_seldom(),
-        _getting_ready(options.target) if is_large else nullcontext(),
+        _getting_ready(options) if is_large else nullcontext(),
         scratch_folder("module") as folder,
     ):
         source, had_warnings = build(folder)
@@ -106,14 +106,15 @@ def cached_or_built(
 
 
 @contextmanager
-def _getting_ready(target: Target) -> Iterator[None]:
+def _getting_ready(options: Options) -> Iterator[None]:
     """Uses the cores that are idle while a model is read."""
+    target = options.target
     modules = "tuner.compiling.kernel_builds", kind_of(target.kind).backend.partition(":")[0]
     with started_early(modules), ThreadPoolExecutor(1) as meanwhile:
         from tuner.targets.backend import backend_for
 
         # If this fails, so will linking, which reports it.
-        meanwhile.submit(backend_for(target.arch).prepare_to_link)
+        meanwhile.submit(backend_for(target.arch).prepare_to_link, options.name or MODEL_NAME)
         yield
 
 

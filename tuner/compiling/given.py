@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from tuner.schema.precision import PrecisionPlan
     from tuner.store.log import Entry
 
+MODEL_NAME = "model"
 Workload = Union[Mapping[str, Any], PathLike, bytes, "ModelProto"]
 Constants = Mapping[str, Any] | PathLike
 InputShapes = Mapping[str, Sequence[int | str]]

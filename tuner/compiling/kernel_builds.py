@@ -31,8 +31,6 @@ from tuner.tasks.task import digest, encode_program
 from tuner.tasks.task_graph import TaskCall, TaskGraph
 
 _FAULTS_OF_THE_MACHINE = (TrialStatus.COMPILE_ERROR, TrialStatus.TIMEOUT)
-_SHORT_SOURCE = 25_000
-"""Characters. gcc takes about a tenth of a second for so many."""
 
 
 class BuiltKernel(BaseModel):
@@ -159,10 +157,10 @@ def _build_and_check(bench: Workbench, schedule: Schedule, device: LocalDevice |
         source = bench.backend.generate(task, tree, bench.fixed)
         if device:
             code = bench.backend.build_object(source)
-        elif bench.backend.build_together and len(source.run) <= _SHORT_SOURCE:
+        elif bench.backend.build_together and source.is_quick_to_build:
             code = b""
         else:
-            code = bench.backend.build_object(replace(source, prepare=""))
+            code = bench.backend.build_object(source.without_prepare())
         kernel = BuiltKernel(
             steps=steps,
             default_decisions=decisions,

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
 from tuner.compiling.cache_keys import own_digest
@@ -28,13 +27,13 @@ def building_objects(
 
     def built(sources: list[Any]) -> bytes:
         assert backend.build_together
-        key = digest([tools, [(own.helpers, own.run) for own in sources]])
+        key = digest([tools, [(own.helpers, own.built_text) for own in sources]])
         if not (code := store.get(key)):
             store.put(key, code := backend.build_together(sources))
         return code
 
     objects = [kernel.object_code for kernel in kernels if kernel.object_code]
-    if not (left := [replace(own.source, prepare="") for own in kernels if not own.object_code]):
+    if not (left := [own.source.without_prepare() for own in kernels if not own.object_code]):
         yield lambda: objects
         return
     store, backend, cores = KernelCache(), backend_for(target.arch), host.usable_cores()

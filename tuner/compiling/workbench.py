@@ -9,7 +9,6 @@ from functools import cached_property, lru_cache, partial
 from typing import Any
 
 from tuner.base.errors import BuildError, CompilerBugError, ScheduleError
-from tuner.codegen.kernel_source import join_kernels
 from tuner.codegen.module_plan import ModulePlan, unpacked_fingerprint
 from tuner.measure.device import CandidateError
 from tuner.measure.problem import Launch, Problem
@@ -98,7 +97,8 @@ class Workbench:
         return 60 + (self.task.flops + iterations) / _SLOWEST_FLOPS
 
     def source(self, steps: Steps) -> str:
-        return join_kernels(self._plans(json.dumps(steps)).kernels[:1])
+        text: str = self._plans(json.dumps(steps)).kernels[0].built_text
+        return text
 
     @contextmanager
     def building_ahead(self) -> Iterator[Callable[[Steps], Future[bytes | CandidateError]]]:

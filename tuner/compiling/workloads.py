@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from tuner.base.abi import TensorInfo
 from tuner.base.errors import InputError
-from tuner.compiling.given import Carry, Given, Workload
+from tuner.compiling.given import MODEL_NAME, Carry, Given, Workload
 from tuner.compiling.module_check import Original
 from tuner.compiling.samples import Samples, read_samples
 from tuner.frontends.autotvm import convert_log, is_autotvm_log
@@ -35,8 +35,6 @@ from tuner.tasks.task_graph import TaskGraph
 
 if TYPE_CHECKING:
     from tuner.frontends.onnx.model import Model
-
-MODEL_NAME = "model"
 
 
 @dataclass(frozen=True)

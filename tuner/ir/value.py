@@ -8,6 +8,7 @@ A negative `pow` rounds toward zero too.
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -285,6 +286,12 @@ def call(op: Op, *args: Value) -> Call:
 
 def is_dot(value: Value) -> bool:
     return isinstance(value, Call) and value.op in DOTS
+
+
+def is_number(value: Value) -> bool:
+    """Whether it is a constant other than NaN, as ReLU's zero is."""
+    scalar = value.args[0] if isinstance(value, Broadcast) else value
+    return isinstance(scalar, Const) and not math.isnan(scalar.value)
 
 
 def cast(value: Value, dtype: DType) -> Value:

@@ -51,10 +51,12 @@ class Backend(Rulebook, Generic[Source]):
     """Builds and links a module of one task, as quickly as it can."""
     source_files: Callable[[ModulePlan[Source], str, int], Mapping[str, str]]
     """A compiled folder's, by their names, for the module's name and number of threads."""
+    print_candidate: Callable[[Kernel, str], Source] | None = None
+    """As `print_kernel`, but only what `build_alone` needs."""
     build_together: Callable[[Sequence[Source]], bytes] | None = None
     """One object for several kernels, which `link` then takes in place of theirs."""
-    prepare_to_link: Callable[[], object] = lambda: None
-    """Builds ahead of time what every module is linked with."""
+    prepare_to_link: Callable[[str], object] = lambda _: None
+    """Builds ahead of time what most modules of that name are linked with."""
     build_probe: Callable[[float, int, int], bytes] | None = None
     """For the roofline: so many operations in registers, or bytes read within a footprint."""
 
@@ -62,13 +64,17 @@ class Backend(Rulebook, Generic[Source]):
         return self.lower_tree(arrange_repairs(tree, self.repair_steps), fixed)
 
     def generate(self, task: Task, tree: Domain, fixed: frozenset[str]) -> Source:
-        symbol = f"tt_{fresh_name(task.op, ())}_{task.key[:12]}"
-        return self.print_kernel(self.lower(tree, fixed), symbol)
+        return self.print_kernel(self.lower(tree, fixed), _symbol(task))
 
     def plan_alone(self, task: Task, tree: Domain, fixed: frozenset[str]) -> ModulePlan[Source]:
         """A module of one task that packs its constants when it is created, as candidates do."""
-        kernels = {task.key: self.generate(task, tree, fixed)}
+        printer = self.print_candidate or self.print_kernel
+        kernels = {task.key: printer(self.lower(tree, fixed), _symbol(task))}
         return plan_module(TaskGraph.of_candidate(task, fixed), kernels, is_packed=False)
+
+
+def _symbol(task: Task) -> str:
+    return f"tt_{fresh_name(task.op, ())}_{task.key[:12]}"
 
 
 def backend_for(arch: Arch) -> Backend[Any]:

@@ -52,9 +52,10 @@ def npu_backend(arch: Npu) -> Backend[CpuKernelSource]:
         features=partial(features, config=config),
         lower_tree=partial(lower, host=host, config=config),
         print_kernel=lambda kernel, symbol: print_npu_kernel(kernel, arch, symbol),
+        print_candidate=None,
         link=link,
         build_alone=build_alone,
         source_files=source_files,
-        prepare_to_link=lambda: _built(simulator_source(config), arch.host),
+        prepare_to_link=lambda _: _built(simulator_source(config), arch.host),
         build_probe=None,
     )

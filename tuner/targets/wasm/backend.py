@@ -44,6 +44,6 @@ def wasm_backend(arch: Architecture) -> Backend[CpuKernelSource]:
         link=link,
         build_alone=lambda plan, prefix: link(plan, [build_together(plan.kernels[:1])], prefix),
         source_files=source_files,
-        prepare_to_link=partial(toolchain.build_c_library, arch),
+        prepare_to_link=lambda _: toolchain.build_c_library(arch),
         build_probe=None,
     )

@@ -1,20 +1,19 @@
 """Prints a kernel: a function for each stage, and the functions that choose among them."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from functools import reduce
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 
 from tuner.codegen.c_printer import indented, symbol_name
 from tuner.codegen.kernel_source import KernelSource, stage_name
-from tuner.codegen.memory_plan import end_to_end
-from tuner.ir import loops
-from tuner.ir.loops import Allocate, Buffer, Kernel, Parallel, Scope, Stage
-from tuner.ir.size_bounds import greatest
+from tuner.ir.loops import Buffer, Kernel, Stage
 from tuner.ir.sizes import Size, value_of
 from tuner.targets.cpu.architectures import Architecture
+from tuner.targets.cpu.codegen.kernel_memory import KernelMemory, stage_parameters
 from tuner.targets.cpu.codegen.printer import CpuPrinter
-from tuner.targets.cpu.codegen.stage_cost import parallel_loops, stage_cost
+from tuner.targets.cpu.codegen.stage_cost import is_fine, parallel_loops, stage_cost
 from tuner.targets.cpu.codegen.steered import SteeredPrinter
+
+PARTS = ("prepare", "run")
 
 
 @dataclass(frozen=True)
@@ -29,42 +28,37 @@ class CpuKernelSource(KernelSource):
     thread_bytes: Size
     preparing_thread_bytes: int
     uses_threads: bool
+    assembly: dict[str, str] = field(default_factory=dict, kw_only=True)
+    """By part. It is built in place of that part's C."""
 
     @property
     def declarations(self) -> str:
-        return "".join(f"{_signature(f'{self.symbol}_{part}')};\n" for part in ("prepare", "run"))
+        return "".join(f"{_signature(f'{self.symbol}_{part}')};\n" for part in PARTS)
+
+    @property
+    def built_text(self) -> str:
+        return "\n".join(self.assembly.get(part) or getattr(self, part) for part in PARTS)
+
+    @property
+    def is_quick_to_build(self) -> bool:
+        return "run" in self.assembly or super().is_quick_to_build
+
+    def without_prepare(self) -> "CpuKernelSource":
+        running = {part: text for part, text in self.assembly.items() if part == "run"}
+        return replace(self, prepare="", assembly=running)
 
 
 def print_kernel(
-    kernel: Kernel, arch: Architecture, symbol: str, printer: CpuPrinter | None = None
+    kernel: Kernel,
+    arch: Architecture,
+    symbol: str,
+    printer: CpuPrinter | None = None,
+    parts: Collection[str] = PARTS,
 ) -> CpuKernelSource:
-    printer = printer or SteeredPrinter(arch)
-    once = [stage for stage in kernel.stages if stage.writes.scope == Scope.PREPARED]
-    each_run = [stage for stage in kernel.stages if stage.writes.scope != Scope.PREPARED]
-    tensors = (*kernel.inputs, *kernel.outputs, *(stage.writes for stage in once))
-    shared, shared_bytes = _lay_out(s.writes for s in each_run if s.writes.scope == Scope.SHARED)
-    addresses = {buffer: f"tensors[{position}]" for position, buffer in enumerate(tensors)}
-    addresses |= {
-        buffer: f"(void *)(shared + {printer.size(offset)})" for buffer, offset in shared.items()
-    }
-    own_bytes = {}
-    for stage in kernel.stages:
-        own, own_bytes[stage.writes] = _lay_out(_thread_buffers(stage))
-        addresses |= {
-            buffer: f"(void *)(piece->own + {printer.size(at)})" for buffer, at in own.items()
-        }
-
-    def functions(part: str, stages: list[Stage]) -> str:
-        sizes = list(map(symbol_name, kernel.symbols if part == "run" else ()))
-        bodies = [_stage_function(symbol, stage, sizes, printer) for stage in stages]
-        values = {
-            name: f"((const int64_t *)tensors[{len(tensors)}])[{at}]"
-            for at, name in enumerate(sizes)
-        }
-        bodies.append(_caller(symbol, part, stages, addresses, values, printer))
-        return "\n\n".join(map("\n".join, bodies))
-
-    prepare, run = functions("prepare", once), functions("run", each_run)
+    """The C of other parts stays empty."""
+    printer, memory = printer or SteeredPrinter(arch), KernelMemory(kernel)
+    once, each_run = (memory.parts[part] for part in PARTS)
+    prepare, run = (_part(symbol, own, memory, printer) if own in parts else "" for own in PARTS)
     read = {buffer for stage in each_run for buffer in stage.reads}
     return CpuKernelSource(
         symbol=symbol,
@@ -72,26 +66,29 @@ def print_kernel(
         prepare=prepare,
         run=run,
         prepared={stage.statement: value_of(stage.writes.bytes) for stage in once},
-        read_when_running=[at for at, buffer in enumerate(tensors) if buffer in read],
-        shared_bytes=shared_bytes,
-        thread_bytes=reduce(greatest, (own_bytes[stage.writes] for stage in each_run)),
-        preparing_thread_bytes=max((value_of(own_bytes[s.writes]) for s in once), default=0),
+        read_when_running=[at for at, buffer in enumerate(memory.tensors) if buffer in read],
+        shared_bytes=memory.shared_bytes,
+        thread_bytes=memory.own_bytes["run"],
+        preparing_thread_bytes=value_of(memory.own_bytes["prepare"]),
         stages=tuple(map(stage_cost, each_run)),
         uses_threads=any(stage.parallel for stage in each_run),
     )
 
 
-def stage_parameters(stage: Stage) -> list[Buffer]:
-    return [*stage.reads, stage.writes, *stage.also_writes, *_thread_buffers(stage)]
-
-
-def _lay_out(buffers: Iterable[Buffer]) -> tuple[dict[Buffer, Size], Size]:
-    return end_to_end({buffer: buffer.bytes for buffer in buffers})
-
-
-def _thread_buffers(stage: Stage) -> list[Buffer]:
-    allocated = (inner.buffer for inner in loops.walk(stage.body) if isinstance(inner, Allocate))
-    return list(dict.fromkeys(buffer for buffer in allocated if buffer.scope == Scope.THREAD))
+def _part(symbol: str, part: str, memory: KernelMemory, printer: CpuPrinter) -> str:
+    tensors, stages = memory.tensors, memory.parts[part]
+    addresses = {buffer: f"tensors[{position}]" for position, buffer in enumerate(tensors)}
+    for own, at in memory.shared.items():
+        addresses[own] = f"(void *)(shared + {printer.size(at)})"
+    for own, at in (pair for stage in stages for pair in memory.own[stage.writes].items()):
+        addresses[own] = f"(void *)(piece->own + {printer.size(at)})"
+    sizes = list(map(symbol_name, memory.symbols if part == "run" else ()))
+    bodies = [_stage_function(symbol, stage, sizes, printer) for stage in stages]
+    values = {
+        name: f"((const int64_t *)tensors[{len(tensors)}])[{at}]" for at, name in enumerate(sizes)
+    }
+    bodies.append(_caller(symbol, part, stages, addresses, values, printer))
+    return "\n\n".join(map("\n".join, bodies))
 
 
 def _stage_function(
@@ -126,10 +123,9 @@ def _caller(
     yield from (f"  const int64_t {name} = {value};" for name, value in sizes.items())
     for number, stage in enumerate(stages):
         arguments = ", ".join([*(addresses[buffer] for buffer in stage_parameters(stage)), *sizes])
-        nest = parallel_loops(stage.body)
-        is_fine = int(bool(nest) and nest[0].mark == Parallel(dynamic=True))
+        work = f"{printer.items(parallel_loops(stage.body))}, {int(is_fine(stage))}"
         yield f"  if (stage == {number}) {{"
-        yield f"    if (!piece->end) return (tt_work){{{printer.items(nest)}, {is_fine}}};"
+        yield f"    if (!piece->end) return (tt_work){{{work}}};"
         yield f"    {stage_name(symbol, stage)}(piece->first, piece->end, piece->bad_index,"
         yield from (f"        {arguments});", "  }")
     yield from ("  return (tt_work){0, 0};", "}")

@@ -1,7 +1,7 @@
 """Wraps kernels in a module's C functions, and writes the header that declares them."""
 
-import itertools
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from tuner.base.abi import (
@@ -13,16 +13,16 @@ from tuner.base.abi import (
     TensorSpec,
     weights_header,
 )
-from tuner.codegen.c_printer import indented
 from tuner.codegen.kernel_source import join_kernels
 from tuner.codegen.module_plan import ModulePlan
 from tuner.targets.cpu.architectures import Architecture
 from tuner.targets.cpu.codegen.helpers import PRELUDE
+from tuner.targets.cpu.codegen.image import read_from_image
 from tuner.targets.cpu.codegen.kernel import CpuKernelSource
-from tuner.targets.cpu.codegen.sized_module import sized_tables
+from tuner.targets.cpu.codegen.sized_module import sized_calls
 from tuner.targets.cpu.codegen.streams import passed_ports
-from tuner.targets.cpu.codegen.tables import Row, Tables, location, static_tables, uses_threads
-from tuner.targets.cpu.codegen.templates import braced, fill, in_comment, rows
+from tuner.targets.cpu.codegen.tables import MEMORIES, TABLES, Facts, module_facts, static_facts
+from tuner.targets.cpu.codegen.templates import fill, in_comment, rows
 from tuner.targets.cpu.codegen.threads import thread_declarations, thread_definitions
 from tuner.tasks.task_graph import TaskGraph
 
@@ -82,59 +82,59 @@ def print_module(
         start = join_kernels(kernels, with_prepare=not plan.is_packed)
     else:
         start = PRELUDE + "\n\n" + "".join(kernel.declarations for kernel in kernels)
+    sized_entries = None
+    if plan.graph.flow:
+        calls, sized_entries = sized_calls(plan, prefix)
+    facts = module_facts(plan, calls) if sized_entries else static_facts(plan)
     system = system or linux(arch)
-    tables = (sized_tables if plan.graph.flow else static_tables)(plan, prefix)
-    arguments = (" ".join(f"{braced(own)}," for own in call) for call in tables.arguments)
-    preparing = 0 if plan.is_packed else max((k.preparing_thread_bytes for k in kernels), default=0)
-    # Constants are prepared in threads only if a run needs those anyway.
-    has_threads = uses_threads(plan, tables.order)
-    order = [[[range(len(plan.kernels))]], *tables.order]
-    loop_counts = (len(branch) for branches in order for branch in branches)
-    running = fill(
-        "running.c.in",
-        prefix,
-        most_arguments=max(map(len, plan.tensors), default=1),
-        has_threads=int(has_threads),
+    system = system if is_whole else system._replace(thread_definitions="")
+    text = _around(
+        start, _written_out(facts), facts.has_threads, sized_entries, prefix, arch, system
     )
-    text = fill(
+    return ModuleSource(text, facts.has_threads)
+
+
+def print_shell(arch: Architecture, prefix: str, has_threads: bool) -> str:
+    """A module with fixed sizes that finds its facts and its kernels in an image."""
+    system = linux(arch)._replace(thread_definitions="")
+    return _around(PRELUDE, read_from_image(), has_threads, None, prefix, arch, system)
+
+
+def _written_out(facts: Facts) -> tuple[str, str]:
+    numbers = [f"#define {name} ((size_t){number})" for name, number in facts.numbers.items()]
+    numbers += ["typedef tt_kernel *tt_kernel_entry;", "#define TT_KERNEL(entry) (entry)"]
+    tables = (
+        f"static const {TABLES[name]} {name}[] = {{\n{rows(entries)}\n}};"
+        for name, entries in facts.tables.items()
+    )
+    return "\n".join(numbers), "\n\n".join(tables)
+
+
+def _around(
+    kernels: str,
+    facts: tuple[str, str],
+    has_threads: bool,
+    sized_entries: str | None,
+    prefix: str,
+    arch: Architecture,
+    system: System,
+) -> str:
+    common = partial(fill, prefix=prefix, has_threads=int(has_threads))
+    return common(
         "module.c.in",
-        prefix,
+        kernels=kernels,
         system=system.definitions,
-        threads=system.thread_declarations
-        + f"\n{system.thread_definitions}" * (has_threads and is_whole),
-        has_threads=int(has_threads),
-        running=running,
-        kernels=start,
+        threads=system.thread_declarations + f"\n{system.thread_definitions}" * has_threads,
+        value="(at)->values[n]" if sized_entries else "(n)",
+        numbers=facts[0],
+        memories=", ".join(MEMORIES),
+        tables=facts[1],
+        running=common("running.c.in"),
+        header_bytes=len(weights_header("")),
         supported=system.supported,
         permitted=" && ".join(_permissions(arch)) or "1",
-        has_crc=int(plan.weights_crc is not None),
-        crc=plan.weights_crc or 0,
-        has_weights=int(bool(plan.stored)),
-        maps_weights=int(plan.is_packed and plan.kept[1] >= LEAST_MAPPED_BYTES),
-        header=", ".join(map(str, weights_header(plan.fingerprint))),
-        stored=rows((braced(location(plan, place)), size) for place, size in plan.stored.items()),
-        kept_bytes=plan.kept[1],
-        dropped_bytes=plan.dropped[1],
-        preparing_thread_bytes=preparing,
-        arguments="\n".join(indented(arguments)),
-        calls=rows(_calls(plan, tables)),
-        loops=rows([(0, len(plan.kernels), 1), *tables.loops]),
-        branches=braced(itertools.accumulate(loop_counts, initial=0)),
-        sets=braced(itertools.accumulate(map(len, order), initial=0)),
-        value=tables.value,
-        entry_points=tables.entry_points,
+        entry_points=sized_entries or common("static_entry.c.in"),
     )
-    return ModuleSource(text, has_threads)
-
-
-def _calls(plan: _Plan, tables: Tables) -> Iterator[Row]:
-    first = 0
-    for number, (kernel, places) in enumerate(zip(plan.kernels, plan.tensors, strict=True)):
-        run = braced([f"{kernel.symbol}_run", len(kernel.stages)])
-        prepares = kernel.prepared and not plan.is_packed
-        prepare = braced([f"{kernel.symbol}_prepare", len(kernel.prepared)] if prepares else [])
-        yield run, prepare, first, len(places), tables.results[number], tables.scratch[number]
-        first += len(places)
 
 
 def _permissions(arch: Architecture) -> list[str]:

@@ -10,9 +10,12 @@ from tuner.codegen.c_printer import Printer, type_of, unrounded
 from tuner.ir import loops as ir
 from tuner.ir import value as v
 from tuner.ir.value import Op, Value
+from tuner.lower.share_offsets import share_offsets
 from tuner.targets.cpu.architectures import Architecture
 from tuner.targets.cpu.codegen.helpers import VectorHelpers
 from tuner.targets.cpu.codegen.stage_cost import parallel_loops
+from tuner.targets.cpu.lower.hoist_divisions import hoist_divisions
+from tuner.targets.cpu.lower.share_loads import share_loads
 
 
 class CpuPrinter(Printer):
@@ -31,7 +34,7 @@ class CpuPrinter(Printer):
         used = {inner.intrinsic for inner in ir.walk(body) if isinstance(inner, ir.SumTile)}
         around = {own.around: 0 for own in self._arch.intrinsics if own.name in used and own.around}
         yield from (line for before, _ in around for line in before.splitlines())
-        yield from self.statement(body)
+        yield from self.statement(share_offsets(hoist_divisions(share_loads(body))))
         yield from (after for _, after in around)
 
     def statement(self, statement: ir.Stmt) -> Iterator[str]:

@@ -12,29 +12,30 @@ from tuner.ir.limits import MAX_ELEMENTS
 from tuner.ir.sizes import Size
 from tuner.targets.cpu.codegen.kernel import CpuKernelSource
 from tuner.targets.cpu.codegen.streams import stream_definitions
-from tuner.targets.cpu.codegen.tables import FIRST_RUNNING_SET, Row, Tables, uses_threads
+from tuner.targets.cpu.codegen.tables import FIRST_RUNNING_SET, NOWHERE, Calls, Row, uses_threads
 from tuner.targets.cpu.codegen.templates import braced, fill, rows, string_literal
 from tuner.tasks.flow import DRAWN_BITS, LARGEST_READ, Draw, walk
 
 _Plan = ModulePlan[CpuKernelSource]
 
 
-def sized_tables(plan: _Plan, prefix: str) -> Tables:
+def sized_calls(plan: _Plan, prefix: str) -> tuple[Calls, str]:
+    """With the entry points."""
+
     def thread_bytes(numbers: range) -> list[list[Size]]:
         return [[aligned(plan.graph.calls[n].size(plan.kernels[n].thread_bytes)) for n in numbers]]
 
     flow = FlowPlan(plan, thread_bytes)
     calls = [flow.calls[number] for number in range(len(plan.kernels))]
     loops = [loop for block in flow.blocks for loop in block.loops]
-    return Tables(
+    tables = Calls(
         arguments=[list(_arguments(plan, flow, number)) for number in range(len(calls))],
         scratch=[call.scratch for call in calls],
         results=[call.results for call in calls],
         order=[branches for block in flow.blocks for branches in block.order],
         loops=[(numbers.start, numbers.stop, steps) for numbers, steps in loops],
-        value="(at)->values[n]",
-        entry_points=_entry_points(plan, flow, prefix),
     )
+    return tables, _entry_points(plan, flow, prefix)
 
 
 def _arguments(plan: _Plan, flow: FlowPlan, number: int) -> Iterator[Row]:
@@ -46,9 +47,7 @@ def _arguments(plan: _Plan, flow: FlowPlan, number: int) -> Iterator[Row]:
             memory = "TT_SHARED" if own.variable is None else "TT_INPUT"
             yield memory, own.variable or 0, own.start, own.step
         else:
-            yield (
-                ("TT_KEPT", 0, plan.kept[0][place], 0) if place in plan.kept[0] else ("TT_NOWHERE",)
-            )
+            yield (("TT_KEPT", 0, plan.kept[0][place], 0) if place in plan.kept[0] else NOWHERE)
 
 
 def _entry_points(plan: _Plan, flow: FlowPlan, prefix: str) -> str:

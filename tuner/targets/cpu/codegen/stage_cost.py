@@ -16,6 +16,11 @@ def parallel_loops(statement: Stmt) -> list[For]:
     return []
 
 
+def is_fine(stage: Stage) -> bool:
+    """Whether threads should share it in smaller claims than usual."""
+    return isinstance(stage.body, For) and stage.body.mark == Parallel(dynamic=True)
+
+
 def stage_cost(stage: Stage) -> StageCost:
     items = math.prod(map(_iterations, parallel_loops(stage.body)))
     return StageCost(items, _operations(stage.body))

@@ -1,14 +1,16 @@
-"""The tables of a module's calls, and the entry points of a module whose sizes are fixed."""
+"""All that differs between modules whose sizes are fixed: some numbers and tables."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import struct
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
+from tuner.base.abi import LEAST_MAPPED_BYTES, weights_header
 from tuner.codegen.memory_plan import aligned
 from tuner.codegen.module_plan import ModulePlan, Place, Scratch, SizesOf
 from tuner.codegen.run_order import BranchSet, loops_of
 from tuner.ir.sizes import value_of
 from tuner.targets.cpu.codegen.kernel import CpuKernelSource
-from tuner.targets.cpu.codegen.templates import fill
 from tuner.tasks.task_graph import Offset, Role, Slot
 
 Row = tuple[object, ...]
@@ -16,10 +18,29 @@ _Plan = ModulePlan[CpuKernelSource]
 _NO_OFFSET = Offset()
 FIRST_RUNNING_SET = 1
 """The set before it prepares."""
+MEMORIES = ("TT_NOWHERE", "TT_INPUT", "TT_OUTPUT", "TT_SHARED", "TT_KEPT", "TT_DROPPED", "TT_SIZES")
+NOWHERE = MEMORIES[0], 0, 0, 0
+NUMBERS = (
+    *("TT_KEPT_BYTES", "TT_DROPPED_BYTES", "TT_PREPARING_THREAD_BYTES", "TT_MOST_ARGUMENTS"),
+    *("TT_HAS_WEIGHTS", "TT_MAPS_WEIGHTS", "TT_HAS_CRC", "TT_CRC"),
+    *("TT_SHARED_BYTES", "TT_THREAD_BYTES", "TT_INPUTS", "TT_OUTPUTS", "TT_CALLS", "TT_SETS"),
+)
+TABLES = {
+    **{"tt_arguments": "tt_location", "tt_calls": "struct tt_call", "tt_loops": "struct tt_loop"},
+    **{"tt_stored": "struct tt_weight"},
+    **dict.fromkeys(("tt_branches", "tt_sets", "tt_header", "tt_fixed_sizes"), "int64_t"),
+}
+"""With the types of their rows."""
+
+
+class Function(str):
+    """A table's field that names one."""
+
+    __slots__ = ()
 
 
 @dataclass(frozen=True)
-class Tables:
+class Calls:
     """What differs with free sizes, where each number that depends on them is a register's."""
 
     arguments: Sequence[Sequence[Row]]
@@ -28,35 +49,80 @@ class Tables:
     """By call, like the two above. A call that has none is skipped."""
     order: Sequence[BranchSet]
     loops: Sequence[Row]
-    value: str
-    """The C for the value of such a number, `n`."""
-    entry_points: str
 
 
-def static_tables(plan: _Plan, prefix: str) -> Tables:
+@dataclass(frozen=True)
+class Facts:
+    """By their names in the templates."""
+
+    numbers: Mapping[str, int]
+    tables: Mapping[str, Sequence[object]]
+    has_threads: bool
+
+
+def module_facts(plan: _Plan, calls: Calls) -> Facts:
+    preparing = (kernel.preparing_thread_bytes for kernel in plan.kernels if not plan.is_packed)
+    numbers = {
+        "TT_KEPT_BYTES": plan.kept[1],
+        "TT_DROPPED_BYTES": plan.dropped[1],
+        "TT_PREPARING_THREAD_BYTES": max(preparing, default=0),
+        "TT_MOST_ARGUMENTS": max(map(len, plan.tensors), default=1),
+        "TT_HAS_WEIGHTS": int(bool(plan.stored)),
+        "TT_MAPS_WEIGHTS": int(plan.is_packed and plan.kept[1] >= LEAST_MAPPED_BYTES),
+        "TT_HAS_CRC": int(plan.weights_crc is not None),
+        "TT_CRC": plan.weights_crc or 0,
+    }
+    order = [[[range(len(plan.kernels))]], *calls.order]
+    loop_counts = (len(branch) for branches in order for branch in branches)
+    stored = [(location(plan, place), size) for place, size in plan.stored.items()]
+    header = struct.iter_unpack("<q", weights_header(plan.fingerprint))
+    tables: dict[str, Sequence[object]] = {
+        "tt_arguments": [own for call in calls.arguments for own in call],
+        "tt_calls": list(_call_rows(plan, calls)),
+        "tt_loops": [(0, len(plan.kernels), 1), *calls.loops],
+        "tt_branches": list(accumulate(loop_counts, initial=0)),
+        "tt_sets": list(accumulate(map(len, order), initial=0)),
+        "tt_stored": [*stored, (NOWHERE, 0)],
+        "tt_header": [word for (word,) in header],
+    }
+    # Constants are prepared in threads only if a run needs those anyway.
+    return Facts(numbers, tables, uses_threads(plan, calls.order))
+
+
+def static_facts(plan: _Plan) -> Facts:
     graph = plan.graph
     pairs = zip(graph.calls, plan.kernels, strict=True)
     own_bytes = max((value_of(call.size(kernel.thread_bytes)) for call, kernel in pairs), default=0)
-    entry_points = fill(
-        "static_entry.c.in",
-        prefix,
-        shared_bytes=plan.workspace[1],
-        thread_bytes=aligned(own_bytes),
-        fixed_sizes=", ".join(str(size) for call in graph.calls for size in call.sizes) or 0,
-        team="module->threads" if uses_threads(plan, plan.order) else 1,
-        call_count=len(graph.calls),
-        input_count=len(graph.inputs),
-        output_count=len(graph.outputs),
-    )
-    return Tables(
+    calls = Calls(
         arguments=list(_arguments(plan)),
         scratch=[plan.workspace[0][Scratch(number)] for number in range(len(graph.calls))],
         results=[1] * len(graph.calls),
         order=plan.order,
         loops=[(run.start, run.stop, value_of(n)) for run, n in loops_of(graph, plan.order)],
-        value="(n)",
-        entry_points=entry_points,
     )
+    numbers = {
+        "TT_SHARED_BYTES": plan.workspace[1],
+        "TT_THREAD_BYTES": value_of(aligned(own_bytes)),
+        "TT_INPUTS": len(graph.inputs),
+        "TT_OUTPUTS": len(graph.outputs),
+        "TT_CALLS": len(graph.calls),
+        "TT_SETS": FIRST_RUNNING_SET + len(plan.order),
+    }
+    # For kernels with free sizes that are timed at fixed ones.
+    sizes = [size for call in graph.calls for size in call.sizes] or [0]
+    facts = module_facts(plan, calls)
+    tables = {**facts.tables, "tt_fixed_sizes": sizes}
+    return Facts({**facts.numbers, **numbers}, tables, facts.has_threads)
+
+
+def _call_rows(plan: _Plan, calls: Calls) -> Iterator[Row]:
+    first = 0
+    for number, (kernel, places) in enumerate(zip(plan.kernels, plan.tensors, strict=True)):
+        run, prepare = (Function(f"{kernel.symbol}_{part}") for part in ("run", "prepare"))
+        prepares = kernel.prepared and not plan.is_packed
+        parts = (run, len(kernel.stages)), (prepare, len(kernel.prepared)) if prepares else (0, 0)
+        yield *parts, first, len(places), calls.results[number], calls.scratch[number]
+        first += len(places)
 
 
 def uses_threads(plan: _Plan, order: Iterable[BranchSet]) -> bool:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable
+from functools import cache
 from importlib import resources
 from string import Template
 
@@ -9,6 +10,7 @@ from tuner.base.abi import ALIGNMENT, MAX_RANK, MAX_THREADS, Status
 from tuner.codegen.c_printer import indented
 
 
+@cache
 def template_text(name: str) -> str:
     return resources.files(__package__).joinpath(name).read_text()
 
@@ -25,13 +27,17 @@ def fill(template: str, prefix: str, **fields: object) -> str:
     )
 
 
-def rows(entries: Iterable[Iterable[object]]) -> str:
-    """The body of an array of structures."""
-    return "\n".join(indented(f"{braced(entry)}," for entry in entries))
+def rows(entries: Iterable[object]) -> str:
+    """The body of an array. Tuples are structures."""
+    return "\n".join(indented(f"{_initializer(entry)}," for entry in entries))
 
 
 def braced(fields: Iterable[object]) -> str:
-    return f"{{{', '.join(map(str, fields)) or 0}}}"
+    return f"{{{', '.join(map(_initializer, fields)) or 0}}}"
+
+
+def _initializer(field: object) -> str:
+    return braced(field) if isinstance(field, tuple) else str(field)
 
 
 def in_comment(text: object) -> str:

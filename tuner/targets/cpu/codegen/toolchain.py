@@ -24,7 +24,9 @@ _GCC_FLAGS = ("-fno-predictive-commoning",)
 _SHARING_FLAGS = ("-fPIC", "-fvisibility=hidden", "-pipe")
 # In sections, so that a module whose weights are packed already loses the code that packs.
 _OBJECT_FLAGS = ("-c", "-ffunction-sections")
-_LIBRARY_FLAGS = ("-shared", "-Wl,--gc-sections", "-lm")
+_LIBRARY_FLAGS = ("-shared", "-pthread", "-Wl,--gc-sections", "-lm")
+
+_STACK_IS_NO_CODE = '.section .note.GNU-stack, "", %progbits'
 
 _OLDEST = {"gcc": 9, "clang": 12}
 _FIRST_GCC_WITH_LEVELS = 11
@@ -87,6 +89,12 @@ def compiler_identity(arch: Architecture) -> str:
     return repr([command, _stamp(command), run_compiler([*command, "--version"])])
 
 
+class Assembly(str):
+    """A source that is not C."""
+
+    __slots__ = ()
+
+
 def build_object(source: str, arch: Architecture) -> bytes:
     return _build(source, arch, (), "object", _OBJECT_FLAGS)
 
@@ -99,10 +107,16 @@ def _build(
     source: str, arch: Architecture, objects: Sequence[bytes], kind: str, flags: Sequence[str]
 ) -> bytes:
     name, version = _release(compiler := compiler_command(arch))
-    command = [*compiler, *CODE_FLAGS, *_SHARING_FLAGS, *architecture_flags(arch)]
-    command += _GCC_FLAGS if name == "gcc" and version else ()
+    command = list(compiler)
+    if not isinstance(source, Assembly):
+        command += [*CODE_FLAGS, *_SHARING_FLAGS, *architecture_flags(arch)]
+        command += _GCC_FLAGS if name == "gcc" and version else ()
     with scratch_folder("build") as folder:
-        files = {"module.c": source.encode()} | {f"{n}.o": data for n, data in enumerate(objects)}
+        if isinstance(source, Assembly):
+            files = {"module.s": f"{source}\n{_STACK_IS_NO_CODE}\n".encode()}
+        else:
+            files = {"module.c": source.encode()}
+        files |= {f"{n}.o": data for n, data in enumerate(objects)}
         for name, data in files.items():
             write_scratch(folder / name, data)
         result, paths = Path(folder, kind), (f"{folder}/{name}" for name in files)

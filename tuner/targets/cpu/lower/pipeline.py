@@ -22,11 +22,9 @@ from tuner.ir.value import Call, Op, walk
 from tuner.ir.verify import verify
 from tuner.lower.build_loops import Conventions, build_loops
 from tuner.lower.narrow_loops import narrow_loops
-from tuner.lower.share_offsets import share_offsets
 from tuner.lower.unroll_loops import unroll_loops
 from tuner.schedule.tree import Domain
 from tuner.targets.cpu.intrinsics import Intrinsic
-from tuner.targets.cpu.lower.hoist_divisions import hoist_divisions
 from tuner.targets.cpu.lower.hoist_picks import hoist_picks
 from tuner.targets.cpu.lower.move_pixels import move_pixels
 from tuner.targets.cpu.lower.order_terms import order_terms
@@ -37,7 +35,6 @@ from tuner.targets.cpu.lower.prefetch_rows import prefetch_rows
 from tuner.targets.cpu.lower.prefetch_weights import prefetch_weights
 from tuner.targets.cpu.lower.promote_registers import promote_registers
 from tuner.targets.cpu.lower.reuse_results import reuse_results
-from tuner.targets.cpu.lower.share_loads import share_loads
 from tuner.targets.cpu.lower.share_positions import share_positions
 from tuner.targets.cpu.lower.sum_tiles import sum_tiles
 from tuner.targets.cpu.lower.transpose_blocks import transpose_blocks
@@ -68,9 +65,6 @@ PASSES: tuple[Callable[[Stmt], Stmt], ...] = (
     promote_registers,
     order_terms,
     share_positions,
-    share_loads,
-    hoist_divisions,
-    share_offsets,
 )
 
 

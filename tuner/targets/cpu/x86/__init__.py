@@ -1,0 +1,1 @@
+"""Writes kernels as x86 assembly, which is several times as quick as having C compiled."""

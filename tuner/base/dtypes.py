@@ -4,6 +4,7 @@ import importlib
 import math
 import struct
 from enum import StrEnum
+from functools import cached_property
 
 
 class DType(StrEnum):
@@ -29,33 +30,33 @@ class DType(StrEnum):
         teach_numpy(self._value_)
         return self._value_
 
-    @property
+    @cached_property
     def size(self) -> int:
         return _SIZES[self]
 
-    @property
+    @cached_property
     def is_float(self) -> bool:
         return self in _FLOATS
 
-    @property
+    @cached_property
     def is_integer(self) -> bool:
         return self in _INTEGERS
 
-    @property
+    @cached_property
     def is_unsigned(self) -> bool:
         return self.startswith("uint")
 
-    @property
+    @cached_property
     def wide(self) -> "DType":
         """The type that its values are computed in, which holds each of them exactly."""
         return _WIDE.get(self, self)
 
-    @property
+    @cached_property
     def is_narrow(self) -> bool:
         """Whether it is for storage alone: a load widens it, and a store narrows to it."""
         return self in _WIDE
 
-    @property
+    @cached_property
     def extremes(self) -> tuple[float, float]:
         """The least and the greatest value."""
         if self.is_integer:

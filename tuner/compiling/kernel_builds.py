@@ -21,10 +21,9 @@ from tuner.compiling.workbench import (
 )
 from tuner.ir.program import Program
 from tuner.measure.device import CandidateError, LocalDevice
-from tuner.schedule.trace import replay
 from tuner.schema.trial import Decisions, Steps, TrialStatus
 from tuner.system.process_pool import map_in_processes
-from tuner.targets.backend import backend_for
+from tuner.targets.backend import Use, backend_for
 from tuner.targets.kind import Arch
 from tuner.targets.target import Target
 from tuner.tasks.task import digest, encode_program
@@ -132,7 +131,7 @@ def _first_right(bench: Workbench, steps: Steps | None, device: LocalDevice | No
     """A default that fails gives way to a simpler one, unless the machine is to blame."""
     if device and not bench.arch.missing_features():
         device.start()
-    usual, *simpler = bench.defaults() if steps is None else [lambda: (steps, None)]
+    usual, *simpler = bench.defaults() if steps is None else [partial(bench.replayed, steps)]
     first = _build_and_check(bench, usual, device)
     if isinstance(first, BuiltKernel) or first.status in _FAULTS_OF_THE_MACHINE:
         return first
@@ -152,9 +151,8 @@ def _packing(program: Program, fixed: frozenset[str]) -> bytes:
 def _build_and_check(bench: Workbench, schedule: Schedule, device: LocalDevice | None) -> Built:
     task = bench.task
     try:
-        steps, decisions = schedule()
-        tree = replay(task.program, steps)
-        source = bench.backend.generate(task, tree, bench.fixed)
+        steps, tree, decisions = schedule()
+        source = bench.backend.generate(task, tree, bench.fixed, None if device else Use.PACKED)
         if device:
             code = bench.backend.build_object(source)
         elif bench.backend.build_together and source.is_quick_to_build:

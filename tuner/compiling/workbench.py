@@ -14,6 +14,7 @@ from tuner.measure.device import CandidateError
 from tuner.measure.problem import Launch, Problem
 from tuner.measure.reference import make_problem
 from tuner.schedule.trace import replay
+from tuner.schedule.tree import Domain
 from tuner.schema.trial import Decisions, Steps, TrialStatus
 from tuner.search.algorithms import DIRECT
 from tuner.search.descent import QUICK, THOROUGH
@@ -26,8 +27,8 @@ from tuner.tasks.task_graph import TaskGraph, tensor_infos
 
 CANDIDATE_PREFIX = "k"
 BUILD_FAILURES = (ScheduleError, CompilerBugError, BuildError)
-Schedule = Callable[[], tuple[Steps, Decisions | None]]
-"""Works out steps, which may fail, and gives a default's decisions with them."""
+Schedule = Callable[[], tuple[Steps, Domain, Decisions | None]]
+"""Works out steps and their tree, which may fail, and gives a default's decisions with them."""
 
 _CACHED_SOURCES = 64
 _CACHED_BINARIES = 512
@@ -62,8 +63,9 @@ class Workbench:
     def defaults(self) -> list[Schedule]:
         """The default, and then ever simpler ones: the direct algorithm's, and plain loops."""
 
-        def traced(choose: Callable[[], Candidate]) -> tuple[Steps, Decisions]:
-            return plain(self.space.trace(candidate := choose()).steps), candidate.decisions
+        def traced(choose: Callable[[], Candidate]) -> tuple[Steps, Domain, Decisions]:
+            trace = self.space.trace(candidate := choose())
+            return plain(trace.steps), trace.tree, candidate.decisions
 
         def simplest() -> Candidate:
             return self.space.candidate({ALGORITHM: DIRECT})
@@ -72,7 +74,12 @@ class Workbench:
             return next(c for c in self.space.defaults if c.algorithm == DIRECT)
 
         choices = lambda: self.space.default, direct, simplest
-        return [*(partial(traced, choose) for choose in choices), lambda: ([], {})]
+        return [*(partial(traced, choose) for choose in choices), partial(self.replayed, [], {})]
+
+    def replayed(
+        self, steps: Steps, decisions: Decisions | None = None
+    ) -> tuple[Steps, Domain, Decisions | None]:
+        return steps, replay(self.task.program, steps), decisions
 
     @cached_property
     def problem(self) -> Problem:

@@ -7,14 +7,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
+from tuner.base.immutable import immutable
 from tuner.ir.index import ONE, Compound, Div, Index, Scaled, constant, variable
 from tuner.ir.size_bounds import ENDLESS, highest, is_endless, lowest
 from tuner.ir.sizes import Size, Symbolic, ceil_div
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Facts:
     ranges: Mapping[str, tuple[int, int]] = field(default_factory=dict)
     """Each variable's least and greatest value."""

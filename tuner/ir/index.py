@@ -9,25 +9,25 @@ overflow.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 
+from tuner.base.immutable import immutable
 from tuner.ir.sizes import Size, Symbolic, exact_quotient, terms_of
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Div:
     arg: Index
     by: Size
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Mod:
     arg: Index
     by: Size
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Scaled:
     """One, or one atom of another kind, times one product of a size's factors."""
 
@@ -40,7 +40,7 @@ Atom = str | Compound
 """A string is a variable's name."""
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Index:
     terms: tuple[tuple[Atom, int], ...] = ()
     const: int = 0
@@ -130,7 +130,10 @@ class Index:
     def variables(self) -> set[str]:
         names: set[str] = set()
         for atom, _ in self.terms:
-            names |= {atom} if isinstance(atom, str) else atom.arg.variables()
+            if isinstance(atom, str):
+                names.add(atom)
+            else:
+                names |= atom.arg.variables()
         return names
 
     def stride(self, name: str) -> int | None:

@@ -3,36 +3,37 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import StrEnum
 from itertools import groupby
 
 from tuner.base.dtypes import DType
+from tuner.base.immutable import immutable
 from tuner.ir import value as values
 from tuner.ir.index import Index
 from tuner.ir.sizes import Size
 from tuner.ir.value import Local, Op, Value
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Parallel:
     dynamic: bool = False
     """Threads balance its iterations in smaller parts."""
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Unroll:
     factor: int
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Vectorize:
     lanes: int
     count: int
     """Vectors per iteration. In a reduction each has its own accumulator."""
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Threads:
     """On a GPU, `count` threads of a block take a loop's iterations in turn."""
 
@@ -40,7 +41,7 @@ class Threads:
     reduces: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class DoubleBuffer:
     """On a GPU, each iteration fetches what the next one stages while it computes."""
 
@@ -63,7 +64,7 @@ class Scope(StrEnum):
     """The same, in two halves that a loop's iterations use in turn."""
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Buffer:
     name: str
     dtype: DType
@@ -77,7 +78,7 @@ class Buffer:
         return self.size * self.dtype.size
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class For:
     """Counts from zero while below `extent` and below every limit.
 
@@ -91,25 +92,25 @@ class For:
     mark: LoopMark | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Block:
     body: tuple[Stmt, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class If:
     condition: Value
     then: Stmt
     otherwise: Stmt = Block()
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Allocate:
     buffer: Buffer
     body: Stmt
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Store:
     """Writes a scalar, or the first `active` lanes of a vector, `stride` apart."""
 
@@ -122,8 +123,11 @@ class Store:
     left: tuple[Index, ...] = ()
     """As in `VectorLoad`."""
 
+    def of(self, offset: Index, value: Value) -> Store:
+        return Store(self.tensor, offset, value, self.combine, self.stride, self.active, self.left)
 
-@dataclass(frozen=True, slots=True)
+
+@immutable
 class Declare:
     """Brings variables into being for `body`."""
 
@@ -131,7 +135,7 @@ class Declare:
     body: Stmt
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Let:
     """Names an index for `body`. Only the last passes make these: no other reasons about them."""
 
@@ -140,13 +144,13 @@ class Let:
     body: Stmt
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Assign:
     target: Local
     value: Value
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Transpose:
     """Defines `name` as a square block of vectors: `rows`, padded with zeros, transposed."""
 
@@ -154,7 +158,7 @@ class Transpose:
     rows: tuple[Value, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Interleave:
     """Writes the first lane of each channel, then the second, up to `active`."""
 
@@ -164,7 +168,7 @@ class Interleave:
     active: int
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class GatherPair:
     """Assigns a gather to `first`, and to `second` the same gather one position further."""
 
@@ -173,7 +177,7 @@ class GatherPair:
     value: Value
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class SumTile:
     """Fills `tensor` by an intrinsic, from `steps` blocks of two panels. Each read starts one."""
 
@@ -184,7 +188,7 @@ class SumTile:
     steps: int
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Prefetch:
     """A hint, which may point beyond its tensor."""
 
@@ -192,14 +196,14 @@ class Prefetch:
     offset: Index
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class EachThread:
     """What differs among a block's threads. All of them take the same path between these."""
 
     body: Stmt
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Barrier:
     """Waits for a block's threads, and for their writes to its memory."""
 
@@ -207,7 +211,7 @@ class Barrier:
     """Also for their writes to the stage's result."""
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class CombineLanes:
     """Gives each of `lanes` neighbouring threads of a warp the combination of their variables."""
 
@@ -216,7 +220,7 @@ class CombineLanes:
     lanes: int
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class SumFragments:
     """Adds to a warp's tile of sums by an intrinsic. Each lane holds some, and gives some words."""
 
@@ -231,7 +235,7 @@ Stmt = For | Block | If | Allocate | Store | Declare | Let | Assign | _CpuStmt |
 NOTHING = Block()
 
 
-@dataclass(frozen=True)
+@immutable
 class Stage:
     """One outermost loop nest. All threads finish it before any reads what it wrote."""
 
@@ -247,7 +251,7 @@ class Stage:
         return isinstance(self.body, For) and isinstance(self.body.mark, Parallel)
 
 
-@dataclass(frozen=True)
+@immutable
 class Kernel:
     inputs: tuple[Buffer, ...]
     outputs: tuple[Buffer, ...]
@@ -265,11 +269,15 @@ def block(statements: Iterable[Stmt]) -> Stmt:
 
 def map_children(statement: Stmt, change: Callable[[Stmt], Stmt]) -> Stmt:
     match statement:
+        case Store() | Assign():
+            pass
         case Block(body):
             return block(map(change, body))
         case If(condition, then, otherwise):
             return If(condition, change(then), change(otherwise))
-        case For() | Allocate() | Declare() | Let() | EachThread():
+        case For(var, extent, limits, body, mark):
+            return For(var, extent, limits, change(body), mark)
+        case Allocate() | Declare() | Let() | EachThread():
             return replace(statement, body=change(statement.body))
     return statement
 
@@ -295,6 +303,8 @@ def map_runs(
 
 def children(statement: Stmt) -> tuple[Stmt, ...]:
     match statement:
+        case Store() | Assign():
+            pass
         case Block(body):
             return body
         case If(_, then, otherwise):
@@ -332,7 +342,11 @@ def value_nodes(statement: Stmt) -> Iterator[Value]:
 
 def map_own_values(statement: Stmt, change: Callable[[Value], Value]) -> Stmt:
     match statement:
-        case Store() | Assign() | GatherPair():
+        case Store():
+            return statement.of(statement.offset, change(statement.value))
+        case Assign(target, value):
+            return Assign(target, change(value))
+        case GatherPair():
             return replace(statement, value=change(statement.value))
         case If(condition):
             return replace(statement, condition=change(condition))
@@ -349,6 +363,8 @@ def substitute(statement: Stmt, indices: Mapping[str, Index]) -> Stmt:
     if isinstance(statement, Store):
         offset = statement.offset.substitute(indices)
         value = values.substitute(statement.value, indices)
+        if not statement.left:
+            return statement.of(offset, value)
         left = tuple(length.substitute(indices) for length in statement.left)
         return replace(statement, offset=offset, value=value, left=left)
     if isinstance(statement, Prefetch):

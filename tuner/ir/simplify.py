@@ -170,7 +170,7 @@ def simplify(statement: Stmt, facts: Facts) -> Stmt:
             return Prefetch(tensor, simplify_index(offset, facts))
         case Store():
             offset = simplify_index(statement.offset, facts)
-            return replace(statement, offset=offset, value=simplify_value(statement.value, facts))
+            return statement.of(offset, simplify_value(statement.value, facts))
     statement = loops.map_own_values(statement, lambda value: simplify_value(value, facts))
     return loops.map_children(statement, lambda child: simplify(child, facts))
 

@@ -11,11 +11,12 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import StrEnum
 from typing import NamedTuple
 
 from tuner.base.dtypes import DType
+from tuner.base.immutable import immutable
 from tuner.ir.bounds import negated
 from tuner.ir.index import Index, constant
 from tuner.ir.sizes import Size
@@ -106,13 +107,13 @@ LAZY_OPS = frozenset({Op.SELECT, Op.AND, Op.OR})
 """Their first argument decides whether the others are read at all."""
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Const:
     value: float
     dtype: DType
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Load:
     tensor: str
     subscripts: tuple[Index, ...]
@@ -121,7 +122,7 @@ class Load:
     """Set by lowering where only an enclosing condition keeps the access in bounds."""
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Take:
     """Reads an input at a position that is data: `args[0]`, along `dimension`.
 
@@ -151,7 +152,7 @@ class Take:
         return lanes_of(self.args[0]) > 1
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Position:
     """From the axis's start, and checked as a `Take` checks its own. Only lowering makes it."""
 
@@ -160,7 +161,7 @@ class Position:
     dtype: DType = DType.INT64
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Pick:
     """The position, below `extent`, of the candidate with some rank; -1 if there are too few.
 
@@ -178,7 +179,7 @@ class Pick:
     """Set by lowering: how many candidates are screened at a time."""
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Holds:
     """The condition `index >= 0`."""
 
@@ -186,13 +187,13 @@ class Holds:
     dtype: DType = DType.BOOL
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class FromIndex:
     index: Index
     dtype: DType
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Call:
     op: Op
     args: tuple[Value, ...]
@@ -200,7 +201,7 @@ class Call:
     lanes: int = 1
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Local:
     """A C variable, or with `element` one row of a transposed block."""
 
@@ -210,7 +211,7 @@ class Local:
     element: int | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class VectorLoad:
     """Reads `active` elements, `stride` apart. The lanes beyond them are zero."""
 
@@ -226,14 +227,14 @@ class VectorLoad:
     """Near the end of a loop whose length is not fixed: each limits the lanes that are read."""
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Broadcast:
     args: tuple[Value]
     dtype: DType
     lanes: int
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Pack:
     """A vector from one scalar a lane. The lanes beyond them are zero."""
 
@@ -242,7 +243,7 @@ class Pack:
     lanes: int
 
 
-@dataclass(frozen=True, slots=True)
+@immutable
 class Horizontal:
     """A vector's lanes combined into one scalar."""
 
@@ -349,6 +350,8 @@ def rewrite(value: Value, rule: Callable[[Value], Value | None]) -> Value:
         return value if is_same else Call(value.op, args, value.dtype, value.lanes)
     if not isinstance(value, _PARENTS):
         return value
+    if isinstance(value, Broadcast):
+        return Broadcast((rewrite(value.args[0], rule),), value.dtype, value.lanes)
     if isinstance(value, Pack | Pick):
         return replace(value, args=tuple(rewrite(arg, rule) for arg in value.args))
     return replace(value, args=(rewrite(value.args[0], rule),))
@@ -390,19 +393,29 @@ def substitute(value: Value, values: Mapping[str, Index]) -> Value:
     return map_indices(value, lambda index: index.substitute(values))
 
 
+def own_indices(node: Value) -> tuple[Index, ...]:
+    if isinstance(node, (Load, Take)):
+        return node.subscripts
+    if isinstance(node, VectorLoad):
+        return node.offset, *node.left
+    return (node.index,) if isinstance(node, (Holds, FromIndex)) else ()
+
+
 def indices(value: Value) -> Iterator[Index]:
     for node in walk(value):
-        match node:
-            case Load() | Take():
-                yield from node.subscripts
-            case Holds() | FromIndex():
-                yield node.index
-            case VectorLoad():
-                yield from (node.offset, *node.left)
+        yield from own_indices(node)
 
 
 def variables(value: Value) -> set[str]:
     return {name for index in indices(value) for name in index.variables()}
+
+
+def depends_on(value: Value, variable: str) -> bool:
+    if isinstance(value, _PARENTS):
+        for arg in value.args:
+            if depends_on(arg, variable):
+                return True
+    return any(variable in index.variables() for index in own_indices(value))
 
 
 def implied(condition: Value, outcome: bool = True) -> list[Index]:

@@ -17,54 +17,60 @@ from tuner.ir.loops import (
     Store,
     SumTile,
 )
-from tuner.ir.value import Call, Op, Read, VectorLoad, lanes_of
+from tuner.ir.value import Call, Load, Op, Take, VectorLoad, lanes_of
 
+_READS = (Load, Take, VectorLoad)
 _OWN_SCOPES = (Scope.THREAD, Scope.REGISTER, Scope.BLOCK, Scope.HALVED)
 """What one iteration of the parallel loops has to itself."""
 
 
 def verify(stage: Stage) -> None:
-    _check_unbound_variables(stage.body, frozenset())
-    _check_undeclared_buffers(stage)
-    _check_mismatched_operands(stage.body)
+    writable = frozenset(buffer.name for buffer in (stage.writes, *stage.also_writes))
+    _check(stage, stage.body, frozenset(), writable)
     _check_write_races(stage)
 
 
-def _check_unbound_variables(statement: Stmt, bound: frozenset[str]) -> None:
-    used: list[Index] = [i for value in loops.own_values(statement) for i in values.indices(value)]
+def _check(stage: Stage, statement: Stmt, bound: frozenset[str], writable: frozenset[str]) -> None:
+    """For unbound variables, undeclared buffers and mismatched operands."""
+    used: list[Index] = []
+    stray: set[str] = set()
+    for value in loops.own_values(statement):
+        for node in values.walk(value):
+            if isinstance(node, Call):
+                _check_mismatched_operands(node)
+            else:
+                used += values.own_indices(node)
+                if isinstance(node, _READS):
+                    stray.add(node.tensor)
+    stray.difference_update(buffer.name for buffer in stage.reads)
     inner = bound
     if isinstance(statement, For):
         if statement.var in bound:
             raise CompilerBugError(f"loop variable {statement.var} is shadowed")
         used += statement.limits
         inner = bound | {statement.var}
+    elif isinstance(statement, Allocate):
+        writable |= {statement.buffer.name}
     elif isinstance(statement, Let):
         used.append(statement.index)
         inner = bound | {statement.name}
-    elif isinstance(statement, Store | Interleave | Prefetch):
+    if isinstance(statement, (Store, Interleave, Prefetch)):
         used.append(statement.offset)
+    if isinstance(statement, (Store, Interleave, SumTile)):
+        stray.add(statement.tensor)
     if unbound := {name for index in used for name in index.variables()} - bound:
         raise CompilerBugError(f"unbound loop variables: {sorted(unbound)}")
-    for child in loops.children(statement):
-        _check_unbound_variables(child, inner)
-
-
-def _check_undeclared_buffers(stage: Stage) -> None:
-    statements = list(loops.walk(stage.body))
-    writable = {stage.writes.name} | {s.buffer.name for s in statements if isinstance(s, Allocate)}
-    writable |= {buffer.name for buffer in stage.also_writes}
-    written = {s.tensor for s in statements if isinstance(s, Store | Interleave | SumTile)}
-    read = {n.tensor for n in loops.value_nodes(stage.body) if isinstance(n, Read | VectorLoad)}
-    if stray := (written | (read - {buffer.name for buffer in stage.reads})) - writable:
+    if stray := stray - writable:
         raise CompilerBugError(f"stage {stage.writes.name} may not use {sorted(stray)}")
+    for child in loops.children(statement):
+        _check(stage, child, inner, writable)
 
 
-def _check_mismatched_operands(statement: Stmt) -> None:
-    for node in loops.value_nodes(statement):
-        if isinstance(node, Call):
-            operands = node.args[1:] if node.op == Op.SELECT else node.args
-            if len({(operand.dtype, lanes_of(operand)) for operand in operands}) > 1:
-                raise CompilerBugError(f"the operands of {node.op} differ in type")
+def _check_mismatched_operands(node: Call) -> None:
+    first, *others = node.args[1:] if node.op == Op.SELECT else node.args
+    for other in others:
+        if other.dtype != first.dtype or lanes_of(other) != lanes_of(first):
+            raise CompilerBugError(f"the operands of {node.op} differ in type")
 
 
 def _check_write_races(stage: Stage) -> None:

@@ -1,10 +1,11 @@
 """Builds scalar loops over flat buffers from a schedule tree. Marks stay on the loops."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from tuner.base.dtypes import DType
 from tuner.base.errors import ScheduleError
+from tuner.base.immutable import immutable
 from tuner.ir import loops
 from tuner.ir.guards import guarded_term
 from tuner.ir.index import ZERO, Index, flatten
@@ -51,7 +52,7 @@ REGISTER_FILE_BYTES = 2048
 """The largest target's vector registers together. Anything larger goes in the workspace."""
 
 
-@dataclass(frozen=True)
+@immutable
 class Conventions:
     """What a target's later passes expect of the loops."""
 
@@ -64,7 +65,7 @@ class Conventions:
     """For some such producers, the sizes to whose multiples their last axes are stored."""
 
 
-@dataclass(frozen=True)
+@immutable
 class _Storage:
     """Where a tensor's elements are: a row-major box that starts at `origin`."""
 
@@ -72,7 +73,7 @@ class _Storage:
     shape: Shape
 
 
-@dataclass(frozen=True)
+@immutable
 class _Context:
     place: Place
     names: Mapping[str, str]
@@ -101,12 +102,18 @@ class _Context:
 _Leaf = Callable[[_Context], Stmt]
 
 
-def build_loops(tree: Domain, fixed: frozenset[str], conventions: Conventions) -> Kernel:
-    program = _flag_guarded_reads(round_minuends(tree.program))
+def build_loops(
+    tree: Domain, fixed: frozenset[str], conventions: Conventions, with_prepare: bool = True
+) -> Kernel:
+    """Unless `with_prepare`, the stages that read only constants stay empty."""
+    constants = tree.program.derived_from(fixed)
+    is_needed = with_prepare or not constants.isdisjoint(tree.program.outputs)
+    skipped = frozenset(() if is_needed else constants)
+    program = _flag_guarded_reads(round_minuends(tree.program), skipped)
     names: dict[str, str] = {}
     for tensor in program.tensors():
         names[tensor.name] = fresh_name(tensor.label, names.values())
-    scopes = dict.fromkeys(program.derived_from(fixed), Scope.PREPARED)
+    scopes = dict.fromkeys(constants, Scope.PREPARED)
     scopes |= {tensor.name: Scope.INPUT for tensor in program.inputs}
     scopes |= dict.fromkeys(program.outputs, Scope.OUTPUT)
     buffers = {
@@ -127,7 +134,7 @@ def build_loops(tree: Domain, fixed: frozenset[str], conventions: Conventions) -
         read = {name for s in inside for name in s.sources} - {s.name for s in inside}
         sources = tuple(buffer for name, buffer in buffers.items() if name in read)
         also = tuple(buffers[s.name] for s in inside[1:] if s.name in program.outputs)
-        body = _nest(root, context)
+        body = loops.NOTHING if root.statement in skipped else _nest(root, context)
         stages.append(Stage(root.statement, buffers[root.statement], sources, body, also))
     inputs = tuple(buffers[tensor.name] for tensor in program.inputs)
     outputs = tuple(buffers[name] for name in program.outputs)
@@ -145,8 +152,10 @@ def _rounded_up(shape: Shape, granules: tuple[int, ...]) -> Shape:
     return (*shape[:kept], *(ceil_div(size, granule) * granule for size, granule in last))
 
 
-def _flag_guarded_reads(program: Program) -> Program:
+def _flag_guarded_reads(program: Program, skipped: frozenset[str]) -> Program:
     def flag(statement: Statement) -> Statement:
+        if statement.name in skipped:
+            return statement
         facts = statement.facts()
 
         def flagged(read: Read) -> Read:

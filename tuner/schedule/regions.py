@@ -8,9 +8,10 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import reduce
 
+from tuner.base.immutable import immutable
 from tuner.ir.bounds import Facts, as_limits
 from tuner.ir.index import ZERO, Atom, Div, Index, Scaled, constant, rebuilt, variable
 from tuner.ir.names import fresh_name
@@ -24,7 +25,7 @@ from tuner.schedule.tree import Loop
 _MAX_ENDS = 8
 
 
-@dataclass(frozen=True)
+@immutable
 class Span:
     """A range of an axis. Its length is the least of `extent` and the limits."""
 
@@ -37,7 +38,7 @@ class Span:
         return [self.start + length for length in (constant(self.extent), *self.limits)]
 
 
-@dataclass(frozen=True)
+@immutable
 class Counter:
     """A loop's variable. It has no name where the loop runs exactly once."""
 
@@ -46,7 +47,7 @@ class Counter:
     limits: tuple[Index, ...]
 
 
-@dataclass(frozen=True)
+@immutable
 class Place:
     program: Program
     spans: Mapping[str, Mapping[str, Span]]

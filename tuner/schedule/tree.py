@@ -6,13 +6,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
+from tuner.base.immutable import immutable
 from tuner.ir.loops import LoopMark
 from tuner.ir.program import Program, Statement
 
 
-@dataclass(frozen=True)
+@immutable
 class Loop:
     """Walks, `step` elements at a time, the part of an axis that its outer levels leave it."""
 
@@ -25,14 +25,14 @@ class Loop:
         return f"{self.axis}.{self.level}"
 
 
-@dataclass(frozen=True)
+@immutable
 class Level:
     loop: Loop
     mark: LoopMark | None = None
     producers: tuple[Nest, ...] = ()
 
 
-@dataclass(frozen=True)
+@immutable
 class Nest:
     statement: str
     levels: tuple[Level, ...]
@@ -51,7 +51,7 @@ class Nest:
         return levels[:end], Nest(self.statement, levels[end:])
 
 
-@dataclass(frozen=True)
+@immutable
 class Domain:
     program: Program
     nests: tuple[Nest, ...]

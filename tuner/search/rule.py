@@ -44,3 +44,5 @@ class Rulebook:
     """By the scopes of their decisions. May add to the trace steps that all schedules share."""
     features: Callable[[Sequence[Any]], list[float]]
     """Of outlines: the estimated milliseconds' logarithm, then what the cost model learns from."""
+    log_estimate: Callable[[Sequence[Any]], float] | None = None
+    """The first of those, where that alone is quicker to compute."""

@@ -116,7 +116,8 @@ class _Rules:
 
     def __init__(self, start: Trace, target: Rulebook, threads: int, effort: Effort) -> None:
         self._effort = effort
-        self.start, self._features, rules = start, target.features, target.rules(start, threads)
+        self._cost = target.log_estimate or (lambda outlines: target.features(outlines)[0])
+        self.start, rules = start, target.rules(start, threads)
         program = start.program
         constants = program.derived_from(program.constant_inputs)
         self._rules = {scope: rule for scope, rule in rules.items() if scope not in constants}
@@ -144,7 +145,7 @@ class _Rules:
     @cached_property
     def _descents(self) -> list[Descent]:
         def cost(scope: str, chooser: Chooser) -> float:
-            return self._features(self._decide(scope, chooser)[0])[0]
+            return self._cost(self._decide(scope, chooser)[0])
 
         return [Descent(partial(cost, scope), self._effort) for scope in self._rules]
 

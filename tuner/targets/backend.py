@@ -3,6 +3,7 @@
 import pkgutil
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import Any, Generic, TypeVar
 
 from tuner.base.errors import InputError
@@ -30,6 +31,13 @@ _FLOW: Mapping[type, str] = {
 }
 
 
+class Use(Enum):
+    TIMING = auto()
+    """Nobody reads its source."""
+    PACKED = auto()
+    """In a module whose weights file holds what the kernel would prepare."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Backend(Rulebook, Generic[Source]):
     """For one architecture. `fixed` names the inputs whose values are known before any run."""
@@ -51,8 +59,8 @@ class Backend(Rulebook, Generic[Source]):
     """Builds and links a module of one task, as quickly as it can."""
     source_files: Callable[[ModulePlan[Source], str, int], Mapping[str, str]]
     """A compiled folder's, by their names, for the module's name and number of threads."""
-    print_candidate: Callable[[Kernel, str], Source] | None = None
-    """As `print_kernel`, but only what `build_alone` needs."""
+    generate_only: Callable[[Use, Domain, frozenset[str], str], Source] | None = None
+    """Lowers and prints no more than that use needs."""
     build_together: Callable[[Sequence[Source]], bytes] | None = None
     """One object for several kernels, which `link` then takes in place of theirs."""
     prepare_to_link: Callable[[str], object] = lambda _: None
@@ -63,18 +71,18 @@ class Backend(Rulebook, Generic[Source]):
     def lower(self, tree: Domain, fixed: frozenset[str]) -> Kernel:
         return self.lower_tree(arrange_repairs(tree, self.repair_steps), fixed)
 
-    def generate(self, task: Task, tree: Domain, fixed: frozenset[str]) -> Source:
-        return self.print_kernel(self.lower(tree, fixed), _symbol(task))
+    def generate(
+        self, task: Task, tree: Domain, fixed: frozenset[str], use: Use | None = None
+    ) -> Source:
+        symbol = f"tt_{fresh_name(task.op, ())}_{task.key[:12]}"
+        if use and self.generate_only:
+            return self.generate_only(use, arrange_repairs(tree, self.repair_steps), fixed, symbol)
+        return self.print_kernel(self.lower(tree, fixed), symbol)
 
     def plan_alone(self, task: Task, tree: Domain, fixed: frozenset[str]) -> ModulePlan[Source]:
         """A module of one task that packs its constants when it is created, as candidates do."""
-        printer = self.print_candidate or self.print_kernel
-        kernels = {task.key: printer(self.lower(tree, fixed), _symbol(task))}
+        kernels = {task.key: self.generate(task, tree, fixed, Use.TIMING)}
         return plan_module(TaskGraph.of_candidate(task, fixed), kernels, is_packed=False)
-
-
-def _symbol(task: Task) -> str:
-    return f"tt_{fresh_name(task.op, ())}_{task.key[:12]}"
 
 
 def backend_for(arch: Arch) -> Backend[Any]:

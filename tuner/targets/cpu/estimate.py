@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY
 
+from tuner.base.immutable import immutable
 from tuner.targets.cpu.architectures import Architecture
 
 _CYCLES_PER_MS = 3e6
@@ -18,10 +19,11 @@ _DESCRIBED_GROUPS = 3
 _TRAITS = 20
 
 
-@dataclass(frozen=True, kw_only=True)
+@immutable
 class Outline:
     """One group of statements. Counts are totals over all threads."""
 
+    _: KW_ONLY
     operations: float
     """Arithmetic slots in the innermost loops, idle lanes included."""
     loads: float
@@ -66,13 +68,17 @@ def estimate_ms(outlines: Sequence[Outline], arch: Architecture) -> float:
     return total / _CYCLES_PER_MS
 
 
+def log_estimate(outlines: Sequence[Outline], arch: Architecture) -> float:
+    return round(math.log(estimate_ms(outlines, arch)), 5)
+
+
 def features(outlines: Sequence[Outline], arch: Architecture) -> list[float]:
     """The estimate's logarithm, then the first groups. Costs are relative, to carry over."""
-    row = [math.log(estimate_ms(outlines, arch))]
+    row = [log_estimate(outlines, arch)]
     for outline in outlines[:_DESCRIBED_GROUPS]:
         arithmetic, *others = cycles(outline, arch)
         costs = (*others, outline.overhead, outline.copying)
         row += [cost / max(arithmetic, 1) for cost in costs]
         row += [outline.busiest_share, outline.pieces, outline.dynamic, outline.barriers]
         row += [*outline.traits, *[0.0] * (_TRAITS - len(outline.traits))]
-    return [round(float(number), 5) for number in row]
+    return [round(number * 1e5) / 1e5 for number in row]

@@ -4,37 +4,68 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import lru_cache, partial
 
 from tuner.codegen.kernel_source import join_kernels
 from tuner.ir.loops import Kernel
+from tuner.schedule.tree import Domain
+from tuner.targets.backend import Use
 from tuner.targets.cpu.architectures import Architecture
 from tuner.targets.cpu.codegen.kernel import PARTS, CpuKernelSource, print_kernel
 from tuner.targets.cpu.codegen.kernel_memory import KernelMemory
+from tuner.targets.cpu.codegen.steered import SteeredPrinter
 from tuner.targets.cpu.codegen.templates import string_literal
 from tuner.targets.cpu.codegen.toolchain import Assembly
+from tuner.targets.cpu.lower.pipeline import lower_stage, scalar_loops
 from tuner.targets.cpu.x86.code import UnsupportedError
-from tuner.targets.cpu.x86.kernel import print_part
+from tuner.targets.cpu.x86.kernel import AssemblyPrinter
+
+_CACHED_STAGES = 48
 
 
 def uses_assembly(arch: Architecture) -> bool:
     return "avx2" in arch.features and not os.environ.get("TUNER_ONLY_C")
 
 
-def print_with_assembly(
-    kernel: Kernel, symbol: str, arch: Architecture, needs_c: bool
-) -> CpuKernelSource:
-    memory, assembly = KernelMemory(kernel), {}
-    for part, stages in memory.parts.items() if uses_assembly(arch) else ():
-        with suppress(UnsupportedError):
-            assembly[part] = print_part(symbol, part, stages, memory, arch)
-    in_c = [part for part in PARTS if needs_c or part not in assembly]
-    return replace(print_kernel(kernel, arch, symbol, parts=in_c), assembly=assembly)
+class Sources:
+    """A task's schedules have many stages in common, so it keeps what those became."""
+
+    def __init__(self, arch: Architecture) -> None:
+        self._arch = arch
+        self._lowered = lru_cache(_CACHED_STAGES)(partial(lower_stage, intrinsics=arch.intrinsics))
+        self._assembly = AssemblyPrinter(arch)
+
+    def print_kernel(self, kernel: Kernel, symbol: str) -> CpuKernelSource:
+        return self._print(kernel, symbol, PARTS, needs_c=True)
+
+    def generate_only(
+        self, use: Use, tree: Domain, fixed: frozenset[str], symbol: str
+    ) -> CpuKernelSource:
+        is_timed = use == Use.TIMING
+        kernel = scalar_loops(tree, fixed, with_prepare=is_timed)
+        kernel = replace(kernel, stages=tuple(map(self._lowered, kernel.stages)))
+        return self._print(kernel, symbol, PARTS if is_timed else ("run",), needs_c=not is_timed)
+
+    def _print(
+        self, kernel: Kernel, symbol: str, parts: Sequence[str], needs_c: bool
+    ) -> CpuKernelSource:
+        memory, assembly = KernelMemory(kernel), {}
+        for part in parts if uses_assembly(self._arch) else ():
+            with suppress(UnsupportedError):
+                assembly[part] = self._assembly.print_part(symbol, part, memory)
+        in_c = [part for part in parts if needs_c or part not in assembly]
+        printer = SteeredPrinter(self._arch, eases_compiling="run" not in assembly)
+        return replace(print_kernel(kernel, self._arch, symbol, printer, in_c), assembly=assembly)
 
 
 def translation_unit(kernels: Sequence[CpuKernelSource]) -> str:
     assembly = "\n".join(text for kernel in kernels for text in kernel.assembly.values())
     rest = (
-        replace(k, prepare=k.prepare * ("prepare" not in k.assembly), run=k.run * ("run" not in k.assembly))
+        replace(
+            k,
+            prepare=k.prepare * ("prepare" not in k.assembly),
+            run=k.run * ("run" not in k.assembly),
+        )
         for k in kernels
     )
     if not (in_c := [kernel for kernel in rest if kernel.prepare or kernel.run]):

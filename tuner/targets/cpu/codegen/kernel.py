@@ -103,7 +103,7 @@ def _stage_function(
     yield "__attribute__((noinline))"
     yield f"static void {stage_name(symbol, stage)}(int64_t tt_first, int64_t tt_end, int *tt_me,"
     yield f"    {parameters}) {{"
-    yield from indented(printer.stage_body(stage.body))
+    yield from indented(printer.stage_body(stage.body, has_sizes=bool(sizes)))
     yield "}"
 
 

@@ -22,19 +22,23 @@ class CpuPrinter(Printer):
     unroll_pragma = "#pragma GCC unroll"
     array_qualifier = "_Alignas(64) "
 
-    def __init__(self, arch: Architecture) -> None:
+    def __init__(self, arch: Architecture, eases_compiling: bool = True) -> None:
+        """Naming what repeats saves the C compiler time, and leaves the code's speed as it is."""
         self._arch, self._vector_helpers = arch, VectorHelpers(arch)
+        self._eases_compiling = eases_compiling
         super().__init__(self._vector_helpers)
 
     def element_type(self, buffer: ir.Buffer) -> str:
         is_plain = not buffer.is_regrouped
         return CType(buffer.dtype).stored if is_plain else self._vector_helpers.unaligned_word()
 
-    def stage_body(self, body: ir.Stmt) -> Iterator[str]:
+    def stage_body(self, body: ir.Stmt, has_sizes: bool) -> Iterator[str]:
         used = {inner.intrinsic for inner in ir.walk(body) if isinstance(inner, ir.SumTile)}
         around = {own.around: 0 for own in self._arch.intrinsics if own.name in used and own.around}
         yield from (line for before, _ in around for line in before.splitlines())
-        yield from self.statement(share_offsets(hoist_divisions(share_loads(body))))
+        body = share_loads(body) if self._eases_compiling else body
+        body = hoist_divisions(body) if has_sizes else body
+        yield from self.statement(share_offsets(body) if self._eases_compiling else body)
         yield from (after for _, after in around)
 
     def statement(self, statement: ir.Stmt) -> Iterator[str]:

@@ -15,10 +15,11 @@ from tuner.ir.loops import (
     Stmt,
     Threads,
     map_children,
+    value_nodes,
 )
 from tuner.ir.simplify import simplify
 from tuner.ir.sizes import value_of
-from tuner.ir.value import Call, Op, walk
+from tuner.ir.value import Call, Op, Pick, Take, walk
 from tuner.ir.verify import verify
 from tuner.lower.build_loops import Conventions, build_loops
 from tuner.lower.narrow_loops import narrow_loops
@@ -66,36 +67,40 @@ PASSES: tuple[Callable[[Stmt], Stmt], ...] = (
     order_terms,
     share_positions,
 )
+_FOR_POSITIONS = (hoist_picks, share_positions)
+"""These change nothing where no position is data."""
 
 
 def lower(tree: Domain, fixed: frozenset[str], intrinsics: Sequence[Intrinsic] = ()) -> Kernel:
     """`fixed` names the inputs whose values are known when the module is created."""
+    kernel = scalar_loops(tree, fixed, with_prepare=True)
+    return replace(kernel, stages=tuple(lower_stage(own, intrinsics) for own in kernel.stages))
+
+
+def scalar_loops(tree: Domain, fixed: frozenset[str], with_prepare: bool) -> Kernel:
     nodes = (node for statement in tree.program.statements for node in walk(statement.body))
     if any(isinstance(node, Call) and node.op == Op.DOT_F16 for node in nodes):
         raise ScheduleError("words of float16 are for another kind of target")
-    kernel = build_loops(tree, fixed, CONVENTIONS)
-    return replace(kernel, stages=tuple(_lower_stage(own, intrinsics) for own in kernel.stages))
+    return build_loops(tree, fixed, CONVENTIONS, with_prepare)
 
 
-def _lower_stage(stage: Stage, intrinsics: Sequence[Intrinsic]) -> Stage:
+def lower_stage(stage: Stage, intrinsics: Sequence[Intrinsic]) -> Stage:
     if any(own.tile for own in intrinsics):
         stage = replace(stage, body=sum_tiles(_simplify(stage.body), stage.reads, intrinsics))
-    if stage.writes.scope == Scope.PREPARED:
-        stage = replace(stage, body=_as_plain_loops(stage.body))
-    else:
-        stage = replace(stage, body=_hiding_waits(stage))
+    is_prepared = stage.writes.scope == Scope.PREPARED
+    body = _as_plain_loops(stage.body) if is_prepared else _hiding_waits(stage)
+    has_positions = any(isinstance(node, Take | Pick) for node in value_nodes(body))
     for run_pass in PASSES:
-        stage = replace(stage, body=run_pass(stage.body))
-    verify(stage)
+        if has_positions or run_pass not in _FOR_POSITIONS:
+            body = run_pass(body)
+    verify(stage := replace(stage, body=body))
     return stage
 
 
 def _hiding_waits(stage: Stage) -> Stmt:
     """Overlaps memory and arithmetic, before other passes take each tile's loop nest apart."""
-    buffers, body = (
-        (stage.writes, *stage.also_writes, *stage.reads),
-        unswitch_sums(_simplify(stage.body)),
-    )
+    buffers = stage.writes, *stage.also_writes, *stage.reads
+    body = unswitch_sums(_simplify(stage.body))
     large = [buffer for buffer in buffers if value_of(buffer.bytes) >= _LARGE_BYTES]
     if weights := [buffer.name for buffer in large if buffer.scope == Scope.PREPARED]:
         body = prefetch_weights(body, weights)

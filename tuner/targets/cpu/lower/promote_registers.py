@@ -1,7 +1,7 @@
 """Keeps a small buffer in variables, where all accesses are to fixed, disjoint pieces of it."""
 
-from dataclasses import dataclass
 
+from tuner.base.immutable import immutable
 from tuner.ir import loops
 from tuner.ir.index import Index
 from tuner.ir.loops import Allocate, Assign, Declare, Scope, Stmt, Store
@@ -9,7 +9,7 @@ from tuner.ir.sizes import Size
 from tuner.ir.value import Load, Local, Value, VectorLoad, lanes_of, rewrite
 
 
-@dataclass(frozen=True)
+@immutable
 class _Piece:
     offset: Index
     stride: Size = 1

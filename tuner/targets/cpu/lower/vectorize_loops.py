@@ -4,10 +4,12 @@ Lanes past the end of a loop hold unspecified values and never touch memory. Int
 are computed a lane at a time.
 """
 
+import operator
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from tuner.base.dtypes import DType
+from tuner.base.immutable import immutable
 from tuner.ir import loops
 from tuner.ir import value as values
 from tuner.ir.bounds import Facts
@@ -44,7 +46,7 @@ _MOST_UNROLLED = 8
 _FIRST, _ONE = Const(0, DType.INT32), Const(1, DType.INT32)
 
 
-@dataclass(frozen=True)
+@immutable
 class _Vector:
     """`active` consecutive iterations of a loop, from `start`; or fewer, if fewer are `left`."""
 
@@ -197,7 +199,13 @@ def _statement(statement: Stmt, vector: _Vector, sums: Mapping[Index, Local]) ->
 
 def _value(value: Value, vector: _Vector) -> Value:
     """The value across the lanes. It stays a scalar where all lanes agree."""
-    if vector.var not in values.variables(value):
+    if isinstance(value, Call) and value.op not in LAZY_OPS and _has_vector_form(value):
+        args = [_value(arg, vector) for arg in value.args]
+        if all(map(operator.is_, args, value.args)):
+            return value
+        spread = tuple([broadcast(arg, vector.lanes) for arg in args])
+        return Call(value.op, spread, value.dtype, vector.lanes)
+    if not values.depends_on(value, vector.var):
         return value
     match value:
         case _ if not _has_vector_form(value):
@@ -223,7 +231,7 @@ def _value(value: Value, vector: _Vector) -> Value:
         case Holds(index) if index.stride(vector.var) in (1, -1):
             if not (first := index.substitute(vector.lane(0))).is_const:
                 return _holds_by_lane(first, index.stride(vector.var) or 0, vector.lanes)
-        case Call(op, (condition, *branches)) if op in LAZY_OPS:
+        case Call(op, (condition, *branches)):
             if vector.var not in values.variables(condition):
                 sides = {Op.AND: [*branches, FALSE], Op.OR: [TRUE, *branches]}.get(op, branches)
                 return call(Op.SELECT, condition, *_vectors(sides, vector))
@@ -234,8 +242,6 @@ def _value(value: Value, vector: _Vector) -> Value:
                 pairs = zip(branches, values.reached_when(value), strict=True)
                 sides = [_taking_only_if(condition, outcome, side) for side, outcome in pairs]
                 return Call(op, _vectors([condition, *sides], vector), value.dtype, vector.lanes)
-        case Call(op, args, dtype):
-            return Call(op, _vectors(list(args), vector), dtype, vector.lanes)
     scalars = (vector.scalar(value, lane) for lane in range(vector.active))
     return Pack(tuple(scalars), value.dtype, vector.lanes)
 
@@ -345,4 +351,5 @@ def _expand_combines(statement: Stmt) -> Stmt:
     if (lanes := values.lanes_of(value)) > 1:
         place = tensor, offset, statement.stride, statement.active
         so_far = VectorLoad(*place, value.dtype, lanes, left=statement.left)
-    return replace(statement, value=call(statement.combine, so_far, value), combine=None)
+    whole = call(statement.combine, so_far, value)
+    return Store(tensor, offset, whole, None, statement.stride, statement.active, statement.left)

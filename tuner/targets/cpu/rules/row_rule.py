@@ -6,10 +6,10 @@ parallel for each block of rows:
 """
 
 import math
-from dataclasses import dataclass
 from functools import partial
 from statistics import fmean
 
+from tuner.base.immutable import immutable
 from tuner.costmodel.operations import operation_slots
 from tuner.fusion.groups import Group
 from tuner.ir.program import Program, Statement, byte_size
@@ -33,7 +33,7 @@ _CODE_SLOTS = 1e-3
 _MOST_CASES = 6
 
 
-@dataclass(frozen=True)
+@immutable
 class RowPlan:
     lanes: int
     vectors: int

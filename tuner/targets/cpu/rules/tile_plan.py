@@ -10,10 +10,10 @@ Vectors run along the column axis, or in the dot form along a reduction axis.
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 from enum import StrEnum
 
 from tuner.base.dtypes import DType
+from tuner.base.immutable import immutable
 from tuner.ir.program import Axis
 from tuner.ir.sizes import ceil_div
 from tuner.schedule.access import Access
@@ -36,7 +36,7 @@ class When(StrEnum):
     TILE = "tile"
 
 
-@dataclass(frozen=True)
+@immutable
 class Tile:
     vector: Axis
     lanes: int
@@ -66,7 +66,7 @@ class Tile:
         return columns * (rows + (self.row.extent % rows if self.row else 0))
 
 
-@dataclass(frozen=True)
+@immutable
 class TilePlan:
     tile: Tile
     others: tuple[Axis, ...]
@@ -86,7 +86,7 @@ class TilePlan:
     dynamic: bool
 
 
-@dataclass(frozen=True)
+@immutable
 class Frame:
     """What a chain of layers fixes for each of them."""
 

@@ -26,14 +26,14 @@ class _NpuPrinter(SteeredPrinter):
         super().__init__(arch.host)
         self._config, self._stages = arch.config, {id(stage.body): stage for stage in kernel.stages}
 
-    def stage_body(self, body: Stmt) -> Iterator[str]:
+    def stage_body(self, body: Stmt, has_sizes: bool) -> Iterator[str]:
         stage = self._stages[id(body)]
         if is_offloaded(body):
             yield from self._stream(stage)
             return
         cycles = stage_cost(stage).operations // self._config.host_operations + 1
         yield f"tt_npu_cycles += {cycles};"
-        yield from super().stage_body(body)
+        yield from super().stage_body(body, has_sizes)
 
     def _stream(self, stage: Stage) -> Iterator[str]:
         instructions, micro_ops, tensors = select_instructions(stage, self._config)

@@ -170,10 +170,12 @@ def compile_(
     from tuner.runtime.manifest import replaceable_files
     from tuner.schema.words import parse_carry, parse_input_shapes
     from tuner.system.activity import show_activity
+    from tuner.system.garbage import collect_seldom
 
     unwind_on_signals()
     replaceable_files(output)  # Refuses a bad folder before the work is done.
     show_activity()
+    collect_seldom()
     module = compile(
         parse_workload(workload),
         log=log,

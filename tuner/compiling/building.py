@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from tuner.compiling.workloads import (
     Compilable,
 )
 from tuner.measure import host_lock
+from tuner.measure.folder_run import started_ahead
 from tuner.runtime.module import thread_count
 from tuner.schema.trial import TrialStatus
 from tuner.store.log import Warn
@@ -56,7 +57,8 @@ def build_folder(folder: Path, source: Compilable, options: Options) -> bool:
         build = plan_build(source, options, warn)
         chosen = first_that_work(build, options.strict, trusts_defaults, warn)
         settings = build.target, build.threads, options.name or source.name
-        return check_folder(folder, write_folder(folder, source, chosen, *settings), source)
+        with nullcontext() if build.target.arch.missing_features() else started_ahead():
+            return check_folder(folder, write_folder(folder, source, chosen, *settings), source)
 
     warned: set[str] = set()
     with host_lock.working(), _with_steady_weights(source):

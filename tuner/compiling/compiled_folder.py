@@ -41,6 +41,9 @@ from tuner.targets.backend import backend_for
 from tuner.targets.target import Target, parse_target
 from tuner.tasks.task_graph import Role, Slot
 
+_BYTES_AHEAD = 256 << 20
+"""Of packed weights that wait for the file, so that one large layer holds up no thread."""
+
 
 def write_folder(
     folder: Path,
@@ -152,7 +155,9 @@ def _packed_weights(
 
     # What one call has prepared shares intermediate results.
     runs = groupby(plan.stored, lambda place: place.call if isinstance(place, Prepared) else place)
-    return chain.from_iterable(map_ahead(packed, (list(run) for _, run in runs)))
+    groups = [list(run) for _, run in runs]
+    largest = max((sum(map(plan.stored.__getitem__, group)) for group in groups), default=0)
+    return chain.from_iterable(map_ahead(packed, groups, _BYTES_AHEAD // max(largest, 1)))
 
 
 def _compute(program: Program, name: str, arrays: dict[str, Array]) -> Array:

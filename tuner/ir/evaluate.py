@@ -238,6 +238,10 @@ class _Chunk:
                 further = at % max(extent, 1) * math.prod(table.shape[dimension + 1 :])
                 offsets = self.index(flatten(subscripts, table.shape)) + further
                 return _nearest(table, offsets)
+            case Call(Op.SELECT, (Holds(index), *sides)) if (
+                truths := np.asarray(self.index(index) >= 0)
+            ).all() or not truths.any():
+                return self.value(sides[not truths.any()], reached)
             case Call(op, args):
                 operands, outcomes = [self.value(args[0], reached)], reached_when(value)
                 for side, arg in enumerate(args[1:]):

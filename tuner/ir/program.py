@@ -53,6 +53,15 @@ class Axis:
     def __post_init__(self) -> None:
         object.__setattr__(self, "extent", extent_of(self.size))
 
+    def __eq__(self, other: object) -> bool:
+        """Rules compare axes all the time, and most differ in their names."""
+        if not isinstance(other, Axis) or self.name != other.name:
+            return False
+        return self.size == other.size and self.bound == other.bound
+
+    def __hash__(self) -> int:
+        return hash((self.name, self.size))
+
     @property
     def is_free(self) -> bool:
         return isinstance(self.size, Symbolic)

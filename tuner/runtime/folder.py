@@ -5,6 +5,7 @@ import os
 import tempfile
 import weakref
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -140,14 +141,19 @@ class HeldFolder:
                 raise
 
     def save(self, folder: Path) -> None:
-        self.check_all()
-        with changing(folder, index=MANIFEST_FILE):
+        def pieces(name: str) -> Iterator[bytes]:
+            yield from self._files[name].pieces()
+            if name == WEIGHTS_FILE:
+                checked.result()
+
+        with ThreadPoolExecutor(1) as meanwhile, changing(folder, index=MANIFEST_FILE):
+            checked = meanwhile.submit(self.check_all)
             old = replaceable_files(folder)
             for name in self._files:
                 path = folder / name
                 if path.is_dir() or (name not in old and os.path.lexists(path)):
                     raise InputError(f"{path} is in the way: no compiled module wrote it")
-            replace_files(folder, old, {name: file.pieces() for name, file in self._files.items()})
+            replace_files(folder, old, {name: pieces(name) for name in self._files})
 
 
 def _reading(folder: Path) -> tuple[Manifest, dict[str, _HeldFile]]:

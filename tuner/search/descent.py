@@ -23,8 +23,8 @@ class Effort(NamedTuple):
 
 
 THOROUGH = Effort(10, 150, 7, is_steepest=True)
-QUICK = Effort(1, 32, 3, is_steepest=False)
-"""A quarter of the work. Its estimates are 1% more on average, but some are 20% more."""
+QUICK = Effort(1, 32, 2, is_steepest=False)
+"""A fifth of the work. Its estimates are 1% more on average, but some are 20% more."""
 
 
 class Rated(NamedTuple):

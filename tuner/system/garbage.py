@@ -7,6 +7,11 @@ from contextlib import contextmanager
 _OBJECTS_BETWEEN = 200_000
 
 
+def collect_seldom() -> None:
+    """For a command, which has its process to itself."""
+    gc.set_threshold(_OBJECTS_BETWEEN)
+
+
 @contextmanager
 def collecting_seldom() -> Iterator[None]:
     usual, *others = gc.get_threshold()

@@ -12,14 +12,16 @@ Result = TypeVar("Result")
 _MOST_THREADS = 4
 
 
-def map_ahead(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """In order. Unlike an executor's `map`, it holds only a few results at a time."""
+def map_ahead(
+    function: Callable[[Item], Result], items: Iterable[Item], ahead: int
+) -> Iterator[Result]:
+    """In order. It holds one result for each thread, or `ahead` if that is more."""
     count = min(host.usable_cores(), _MOST_THREADS)
     with ThreadPoolExecutor(count) as threads:
         running: deque[Future[Result]] = deque()
         for item in items:
             running.append(threads.submit(function, item))
-            if len(running) > count:
+            if len(running) > max(count, ahead):
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()

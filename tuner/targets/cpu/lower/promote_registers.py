@@ -1,6 +1,5 @@
 """Keeps a small buffer in variables, where all accesses are to fixed, disjoint pieces of it."""
 
-
 from tuner.base.immutable import immutable
 from tuner.ir import loops
 from tuner.ir.index import Index

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Mapping
-from functools import lru_cache
+from functools import cache, lru_cache, partial
+from typing import NamedTuple
 
 from tuner.costmodel.operations import operation_slots
 from tuner.ir.narrow import widened
@@ -41,7 +42,21 @@ _MEMORY_PENALTY = 2
 _FREE_MEMORY_PENALTY = 6
 """Weights cost the same at every size, so they count for more at sizes below the typical one."""
 
+_PACKINGS, _WHENS = ({own: at for at, own in enumerate(kind)} for kind in (Packing, When))
+_NO_COPY = Packing.NONE, When.ONCE
+
 Sizes = Mapping[str, int]
+
+
+class _Inside(NamedTuple):
+    """The part of an outline that no choice of blocks changes."""
+
+    steps: float
+    operations: float
+    loads: float
+    overhead: float
+    cold_bytes: float
+    traits: tuple[float, ...]
 
 
 class TileOutliner:
@@ -61,71 +76,89 @@ class TileOutliner:
             self._slots, self._splitting = intrinsic.slots, intrinsic.splitting
         self._epilogue_slots = sum(operation_slots(step.body) for step in epilogue)
         self._occupied = lru_cache(_CACHED_NESTS)(self._occupied_by)
+        self._known_tiles: dict[object, _Inside] = {}
+        self._free_axes = sum(axis.is_free for axis in planner.spatial)
+        fewest = _FEWEST_SHARED_TERMS / reduction.terms
+        self._share = cache(partial(expected_share, planner.spatial, fewest_points=fewest))
 
     def outline(self, plan: TilePlan) -> Outline:
         planner, tile = self._planner, plan.tile
-        terms = math.prod(axis.extent for axis in plan.reduce_order)
+        shape = tile.vector.name, tile.lanes, tile.vectors, tile.row, *tile.sizes.values()
+        packings = tuple([packing for packing, _ in plan.copies])
+        key = shape, packings, plan.stored, plan.reduce_order, plan.reduce_block, plan.unroll
+        if not (inner := self._known_tiles.get(key)):
+            inner = self._known_tiles[key] = self._inside_tiles(plan)
+        nests = self._nests(plan)
+        l1_fill, l2_fill, resident = self._traffic(plan, nests)
+        blocks = tuple([plan.blocks[axis.name] for axis in planner.spatial])
+        pieces = count_pieces(planner.extents, blocks)
+        operands = zip(planner.accesses, plan.copies, strict=True)
+        copied = [pair for pair in operands if not pair[0].constant and pair[1][0] != Packing.NONE]
+        (first, when_first), (second, when_second), *_ = *plan.copies, _NO_COPY, _NO_COPY
+        return Outline(
+            operations=inner.operations,
+            loads=inner.loads,
+            dependent_steps=inner.steps,
+            overhead=inner.overhead + pieces * _FREE_BLOCK_SLOTS * self._free_axes,
+            copying=sum([self._copying(access, copy, plan, nests) for access, copy in copied]),
+            l1_fill_bytes=l1_fill,
+            l2_fill_bytes=l2_fill + inner.cold_bytes,
+            busiest_share=self._share(blocks, planner.threads, plan.dynamic),
+            pieces=pieces,
+            dynamic=plan.dynamic,
+            barriers=any(when == When.ONCE for _, (_, when) in copied),
+            traits=(
+                *inner.traits,
+                *(plan.columns_outside, plan.columns_inside, plan.blocks[tile.column.name]),
+                math.prod(blocks) // plan.blocks[tile.column.name],
+                *(_PACKINGS[first], _PACKINGS[second], _WHENS[when_first], _WHENS[when_second]),
+                *resident,
+                planner.spatial[::-1].index(tile.row) if tile.row else -1,
+            ),
+        )
+
+    def _inside_tiles(self, plan: TilePlan) -> _Inside:
+        planner, tile, terms = self._planner, plan.tile, self._planner.reduction.terms
         tiles = math.prod(ceil_div(self._extents[a], size) for a, size in tile.sizes.items())
         rows, width, steps_per_term = _average_tile(tile)
         steps, accumulators = tiles * terms * steps_per_term, rows * width
-        operands = list(zip(planner.accesses, plan.copies, strict=True))
         loads = held = preparing = weights = 0.0
-        for access, (packing, _), dtype in zip(
-            planner.accesses, plan.copies, plan.stored, strict=True
-        ):
+        operands = zip(planner.accesses, plan.copies, plan.stored, strict=True)
+        for access, (packing, _), dtype in operands:
             count = _reads(access, plan, rows, width)
             held += count * plan.unroll
             loads += count * self._load_slots(access, packing, dtype.size, plan, rows)
-            is_vector = access.varies(
-                tile.vector.name, tile.sizes.get(tile.vector.name, tile.lanes)
-            )
-            widening = (1 if is_vector else _SCALAR_WIDENING_SLOTS) * dtype.is_narrow
-            preparing += count * (widening + self._splitting)
+            if dtype.is_narrow:
+                vector = tile.vector.name
+                is_vector = access.varies(vector, tile.sizes.get(vector, tile.lanes))
+                preparing += count * (1 if is_vector else _SCALAR_WIDENING_SLOTS)
+            preparing += count * self._splitting
             weights += access.elements * dtype.size * access.constant
-        is_free = any(axis.is_free for axis in planner.spatial)
-        penalty = _FREE_MEMORY_PENALTY if is_free else _MEMORY_PENALTY
-        cold_bytes = penalty * weights * (weights > planner.arch.l2_bytes)
+        penalty = _FREE_MEMORY_PENALTY if self._free_axes else _MEMORY_PENALTY
         first, last = plan.reduce_order[0].extent, plan.reduce_order[-1].extent
         passes = ceil_div(first, plan.reduce_block or first)
         per_tile = accumulators * self.finishing(plan, passes) + passes * _TILE_SLOTS
         per_step = _LOOP_SLOTS * (1 / plan.unroll + 1 / max(last, plan.unroll))
-        per_step += accumulators * (
-            self._spills(plan) + _CODE_SLOTS * tile.written_out * plan.unroll
-        )
+        code = _CODE_SLOTS * tile.written_out * plan.unroll
+        per_step += accumulators * (self._spills(plan) + code)
         if planner.arch.loads_first:
             spilled = max(accumulators + held + 1 - planner.arch.vector_registers, 0)
             per_step += _SPILLED_LOAD_SLOTS * spilled / plan.unroll
-        nests = self._nests(plan)
-        l1_fill, l2_fill, resident = self._traffic(plan, nests)
-        spatial = tuple(axis.extent for axis in planner.spatial)
-        blocks = tuple(plan.blocks[axis.name] for axis in planner.spatial)
-        pieces = count_pieces(spatial, blocks)
-        per_piece = _FREE_BLOCK_SLOTS * sum(axis.is_free for axis in planner.spatial)
-        copied = [(access, copy) for access, copy in operands if not access.constant]
-        packings = (*plan.copies, *[(Packing.NONE, When.ONCE)] * 2)[:2]
-        return Outline(
+        form = 2 * tile.is_dot + self._is_transposed(tile)
+        return _Inside(
+            steps,
             operations=steps * (accumulators * self._slots + preparing),
             loads=steps * loads,
-            dependent_steps=steps,
-            overhead=tiles * per_tile + steps * per_step + pieces * per_piece,
-            copying=sum(self._copying(access, copy, plan, nests) for access, copy in copied),
-            l1_fill_bytes=l1_fill,
-            l2_fill_bytes=l2_fill + cold_bytes,
-            busiest_share=expected_share(
-                planner.spatial, blocks, planner.threads, plan.dynamic, _FEWEST_SHARED_TERMS / terms
-            ),
-            pieces=pieces,
-            dynamic=plan.dynamic,
-            barriers=any(p != Packing.NONE and w == When.ONCE for _, (p, w) in copied),
+            overhead=tiles * per_tile + steps * per_step,
+            cold_bytes=penalty * weights * (weights > planner.arch.l2_bytes),
             traits=(
-                *(2 * tile.is_dot + self._is_transposed(tile), tile.lanes, tile.vectors, rows),
-                *(accumulators, terms / passes, plan.unroll),
-                *(plan.columns_outside, plan.columns_inside, plan.blocks[tile.column.name]),
-                math.prod(blocks) // plan.blocks[tile.column.name],
-                *(list(Packing).index(packing) for packing, _ in packings),
-                *(list(When).index(when) for _, when in packings),
-                *resident,
-                planner.spatial[::-1].index(tile.row) if tile.row else -1,
+                form,
+                tile.lanes,
+                tile.vectors,
+                rows,
+                accumulators,
+                terms / passes,
+                plan.unroll,
             ),
         )
 
@@ -182,27 +215,16 @@ class TileOutliner:
 
     def _nests(self, plan: TilePlan) -> list[Sizes]:
         """What each axis covers, in the statement's order, for ever larger parts of the nest."""
-        extents, tile = self._extents, plan.tile
-        column, others = [tile.column.name], [axis.name for axis in plan.others]
-        sizes = {**extents, **{axis: min(size, extents[axis]) for axis, size in tile.sizes.items()}}
-        first = plan.reduce_order[0].name
+        extents, column = self._extents, [plan.tile.column.name]
+        others, first = [axis.name for axis in plan.others], plan.reduce_order[0].name
+        sizes = extents | {a: min(size, extents[a]) for a, size in plan.tile.sizes.items()}
         sizes[first] = plan.reduce_block or extents[first]
-        blocks = {axis: min(size, extents[axis]) for axis, size in plan.blocks.items()}
-        growth = [
-            *(
-                (axes, blocks)
-                for axes in ((column, others) if plan.columns_inside else (others, column))
-            ),
-            ([first], extents),
-            *(
-                (axes, extents)
-                for axes in ((others, column) if plan.columns_outside else (column, others))
-            ),
-        ]
         nests: list[Sizes] = [sizes]
-        for axes, ends in growth:
-            nests.append({**nests[-1], **{axis: ends[axis] for axis in axes}})
-        return nests
+        for axes in (column, others) if plan.columns_inside else (others, column):
+            nests.append(sizes := sizes | {a: min(plan.blocks[a], extents[a]) for a in axes})
+        for axes in ([first], others if plan.columns_outside else column):
+            nests.append(sizes := sizes | {axis: extents[axis] for axis in axes})
+        return [*nests, extents]
 
     def _repeats(self, sizes: Sizes) -> float:
         return math.prod([self._extents[axis] / size for axis, size in sizes.items()])
@@ -212,14 +234,14 @@ class TileOutliner:
         planner = self._planner
         packings = (*(packing for packing, _ in plan.copies), Packing.NONE)
         widths = tuple(dtype.size for dtype in (*plan.stored, self._result.dtype))
-        each = (self._occupied(packings, widths, tuple(sizes.values())) for sizes in nests)
+        each = [self._occupied(packings, widths, tuple(sizes.values())) for sizes in nests]
         touched, crowded = zip(*each, strict=True)
         fills = []
         for occupied, capacity in (
             (crowded, planner.arch.l1_bytes),
             (touched, planner.arch.l2_bytes),
         ):
-            fitting = sum(size <= capacity * _USABLE_CACHE for size in occupied[:-1])
+            fitting = sum([size <= capacity * _USABLE_CACHE for size in occupied[:-1]])
             fills.append(touched[fitting] * self._repeats(nests[fitting]))
         return (
             fills[0],
@@ -240,8 +262,6 @@ class TileOutliner:
         self, access: Access, copy: tuple[Packing, When], plan: TilePlan, nests: list[Sizes]
     ) -> float:
         packing, when = copy
-        if packing == Packing.NONE:
-            return 0
         sizes = nests[{When.TILE: 1, When.BLOCK: 2, When.ONCE: -1}[when]]
         box, size = access.box(sizes), access.dtype.wide.size
         elements, lanes = math.prod(box) * self._repeats(sizes), plan.tile.lanes

@@ -51,7 +51,7 @@ class Tile:
 
     @property
     def is_dot(self) -> bool:
-        return self.vector != self.column
+        return self.vector.name != self.column.name
 
     @property
     def written_out(self) -> int:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 
 from tuner.base.dtypes import DType
 from tuner.fusion.groups import Group
@@ -56,6 +56,7 @@ class TilePlanner:
         self.threads = threads if is_worth_threads(reduction.iterations // 8, threads) else 1
         self.accesses = accesses(program, reduction)
         self.spatial = [axis for axis in reduction.axes if axis.extent > 1]
+        self.extents = tuple(axis.extent for axis in self.spatial)
         self.intrinsic = intrinsic = intrinsic_of(reduction, arch)
         # Whether a term joins its sum in one instruction, with no register for the product.
         is_fused = reduction.dtype.is_float and arch.fused_multiply_add
@@ -63,6 +64,8 @@ class TilePlanner:
         self._lanes = arch.lanes(reduction.dtype)
         self._vector_axes = {axis.name: axis for axis in self._find_vector_axes()}
         self._known_packings: dict[object, list[Packing]] = {}
+        self._row_axes, self._others = cache(self._find_row_axes), cache(self._find_others)
+        self._reduce_order = cache(self._find_reduce_order)
 
     def _find_vector_axes(self) -> list[Axis]:
         def can_pack(access: Access, axis: Axis) -> bool:
@@ -89,15 +92,14 @@ class TilePlanner:
     def plan(self, chooser: Chooser) -> TilePlan:
         tile = self._tile(chooser)
         column, sizes = tile.column, tile.sizes
-        wide = [a for a in self.accesses if a.varies(column.name, sizes[column.name])]
-        others = sorted(
-            (axis for axis in self.spatial if axis != column),
-            key=lambda a: (a == tile.row, not any(a.name in access.strides for access in wide)),
-        )
+        others = self._others(column, sizes[column.name], tile.row)
         blocks: dict[str, int] = {}
         several_tiles, several_blocks = [], []
         for name, axes in (("column_blocks", [column]), ("row_blocks", others)):
-            extents, granules = tuple(a.extent for a in axes), tuple(sizes[a.name] for a in axes)
+            extents, granules = (
+                tuple([a.extent for a in axes]),
+                tuple([sizes[a.name] for a in axes]),
+            )
             if self.frame:
                 chosen = cut(tuple(map(self._room, axes)), granules, 1)
             else:
@@ -115,15 +117,14 @@ class TilePlanner:
             self._copy(chooser, number, tile, inside, all(several_tiles))
             for number in range(len(self.accesses))
         )
-        order = self._reduce_order(tile, copies)
+        order = self._reduce_order(tile.vector, tuple([packing for packing, _ in copies]))
         pairs = zip(self.accesses, copies, strict=True)
         versions = max((border_versions(a, packing, tile) for a, (packing, _) in pairs), default=1)
-        extents = tuple(axis.extent for axis in self.spatial)
-        pieces = count_pieces(extents, tuple(blocks[axis.name] for axis in self.spatial))
+        pieces = count_pieces(self.extents, tuple([blocks[axis.name] for axis in self.spatial]))
         can_balance = pieces > self.threads and self.shares_blocks
         return TilePlan(
             tile,
-            tuple(others),
+            others,
             blocks,
             outside,
             inside,
@@ -146,11 +147,14 @@ class TilePlanner:
         """The most that a block can hold along it."""
         return self.frame.blocks.get(axis.name, axis.extent) if self.frame else axis.extent
 
-    def _tile(self, chooser: Chooser) -> Tile:
-        vector = self._vector_axes[chooser.pick("vector_axis", list(self._vector_axes))]
-        widest = fitting_lanes(vector, self._lanes)
-        lanes = chooser.pick("lanes", [widest, widest // 2] if widest >= 16 else [widest])
-        column = vector if vector in self.spatial else self.spatial[-1]
+    def _find_others(self, column: Axis, width: int, row: Axis | None) -> tuple[Axis, ...]:
+        def depth(axis: Axis) -> tuple[bool, bool]:
+            return axis == row, not any(axis.name in access.strides for access in wide)
+
+        wide = [access for access in self.accesses if access.varies(column.name, width)]
+        return tuple(sorted((axis for axis in self.spatial if axis != column), key=depth))
+
+    def _find_row_axes(self, column: Axis) -> dict[str, Axis]:
         candidates = [a for a in reversed(self.spatial) if a != column and self._room(a) > 1]
         reusing = [
             axis
@@ -161,7 +165,14 @@ class TilePlanner:
         ]
         # A batch is often one, which would leave a tile a single row.
         lasting = [a for a in reusing if not a.is_free or small_extent(a) > 1]
-        rows = {axis.name: axis for axis in lasting or reusing or candidates[:1]}
+        return {axis.name: axis for axis in lasting or reusing or candidates[:1]}
+
+    def _tile(self, chooser: Chooser) -> Tile:
+        vector = self._vector_axes[chooser.pick("vector_axis", list(self._vector_axes))]
+        widest = fitting_lanes(vector, self._lanes)
+        lanes = chooser.pick("lanes", [widest, widest // 2] if widest >= 16 else [widest])
+        column = vector if vector in self.spatial else self.spatial[-1]
+        rows = self._row_axes(column)
         row = rows[chooser.pick("row_axis", list(rows))] if rows else None
         spare = 1 if self.fuses_products else 2
         sizes = dict.fromkeys((axis.name for axis in self.spatial), 1)
@@ -198,7 +209,7 @@ class TilePlanner:
         if access.dtype.is_narrow and options[0] == Packing.NONE and self._can_copy(access):
             options = list(dict.fromkeys([Packing.PLAIN, *options]))
         options = options if number < _MAX_PACKED_OPERANDS else options[:1]
-        packing = Packing(chooser.pick(f"pack{number}", [option.value for option in options]))
+        packing = Packing(chooser.pick(f"pack{number}", list(map(str, options))))
         if packing == Packing.NONE or access.constant:
             return packing, When.ONCE
         is_local = self.frame and access.operand.load.tensor in self.frame.local
@@ -206,7 +217,7 @@ class TilePlanner:
         fastest = tile.column if columns_inside else tile.row
         if is_grid and fastest and fastest.name not in access.strides:
             moments.append(When.TILE)
-        return packing, When(chooser.pick(f"when{number}", [when.value for when in moments]))
+        return packing, When(chooser.pick(f"when{number}", list(map(str, moments))))
 
     def _stored(self, chooser: Chooser, number: int, tile: Tile, packing: Packing) -> DType:
         """Vectors widen as they load, at some cost; a scalar must be wide to be broadcast."""
@@ -255,20 +266,18 @@ class TilePlanner:
         is_repeated = row is not None and row.is_free and row.name not in access.strides
         return is_repeated and any(a.is_free for a in (tile.column, *self.reduction.reduce_axes))
 
-    def _reduce_order(
-        self, tile: Tile, copies: tuple[tuple[Packing, When], ...]
-    ) -> tuple[Axis, ...]:
+    def _find_reduce_order(self, vector: Axis, packings: tuple[Packing, ...]) -> tuple[Axis, ...]:
         """Follows the memory of the largest operand that panels do not rearrange to suit."""
-        pairs = zip(self.accesses, copies, strict=True)
-        guide, (packing, _) = max(
-            pairs, key=lambda p: (not p[0].constant, p[0].elements), default=(None, (None, None))
+        pairs = zip(self.accesses, packings, strict=True)
+        guide, packing = max(
+            pairs, key=lambda p: (not p[0].constant, p[0].elements), default=(None, None)
         )
 
         def depth(axis: Axis) -> tuple[bool, int]:
             if guide is None:
-                return axis == tile.vector, 0
+                return axis == vector, 0
             moved = packing == Packing.INNER and guide.own_dimension(axis.name) is not None
-            return axis == tile.vector or moved, -abs(guide.strides.get(axis.name) or 0)
+            return axis == vector or moved, -abs(guide.strides.get(axis.name) or 0)
 
         return tuple(sorted(self.reduction.reduce_axes, key=depth))
 

@@ -31,7 +31,7 @@ Schedule = Callable[[], tuple[Steps, Domain, Decisions | None]]
 """Works out steps and their tree, which may fail, and gives a default's decisions with them."""
 
 _CACHED_SOURCES = 64
-_CACHED_BINARIES = 512
+_CACHED_BINARIES = 128
 _SLOWEST_FLOPS = 2e7
 
 
@@ -41,6 +41,8 @@ class Workbench:
         self.backend = backend_for(arch)
         self._plans = lru_cache(_CACHED_SOURCES)(self._generate)
         self._binaries: dict[str, bytes] = {}
+        self._latest: tuple[str, Domain | None] = "", None
+        """The steps that were traced last, which need no replay."""
         self.duplicates: set[Key] = set()
         """Candidates whose source is that of a trial."""
 
@@ -58,7 +60,12 @@ class Workbench:
 
     @cached_property
     def default_steps(self) -> Steps:
-        return plain(self.space.trace(self.space.default).steps)
+        return self.steps_of(self.space.default)
+
+    def steps_of(self, candidate: Candidate) -> Steps:
+        trace = self.space.trace(candidate)
+        self._latest = json.dumps(trace.steps), trace.tree
+        return plain(trace.steps)
 
     def defaults(self) -> list[Schedule]:
         """The default, and then ever simpler ones: the direct algorithm's, and plain loops."""
@@ -127,8 +134,20 @@ class Workbench:
             self._binaries.pop(stale, None)
         return [results[json.dumps(steps)] for steps in schedules]
 
+    def build_one(self, steps: Steps) -> bytes | CandidateError:
+        """It keeps no binary."""
+        binary = self._build(key := json.dumps(steps))
+        self._binaries.pop(key, None)
+        return binary
+
+    def keep(self, steps: Steps, binary: bytes) -> None:
+        """One that was built elsewhere, for `build` to find."""
+        self._binaries[json.dumps(steps)] = binary
+
     def _generate(self, steps: str) -> ModulePlan[Any]:
-        tree = replay(self.task.program, json.loads(steps))
+        latest, tree = self._latest
+        if latest != steps or tree is None:
+            tree = replay(self.task.program, json.loads(steps))
         return self.backend.plan_alone(self.task, tree, self.fixed)
 
     def _build(self, key: str) -> bytes | CandidateError:

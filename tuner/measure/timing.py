@@ -10,7 +10,10 @@ from tuner.measure.candidates import Candidate
 from tuner.measure.rounds import Sample, take_rounds
 from tuner.measure.stalls import Usage, read_usage
 
+SCREENING_ROUNDS = 4
+"""So few decide nothing, so their samples are short too."""
 _SAMPLE_S = 0.002
+_SCREENING_SAMPLE_S = 0.0005
 _SHORTEST_RUN_S = 2e-7
 _LONG_RUN_S = 0.008
 _LONG_MODEL_RUN_S = 0.03
@@ -32,7 +35,11 @@ def time_in_turns(
             return least > give_up
         return candidates[0].seconds > _LONG_RUN_S and least > _BEYOND_NOISE * give_up
 
-    return take_rounds([partial(_sample, c) for c in candidates], rounds, seconds, is_lost)
+    is_screening = rounds <= SCREENING_ROUNDS and math.isfinite(give_up)
+    sample_s = _SCREENING_SAMPLE_S if is_screening else _SAMPLE_S
+    return take_rounds(
+        [partial(_sample, c, sample_s) for c in candidates], rounds, seconds, is_lost
+    )
 
 
 def profile_in_turns(
@@ -49,19 +56,19 @@ def _profile(candidate: Candidate, calls: int) -> Sample[list[float]]:
     if candidate.seconds < _LONG_MODEL_RUN_S:
         candidate.run(1)
     start = read_usage()
-    runs = [candidate.profile(calls) for _ in range(_repeats(candidate))]
+    runs = [candidate.profile(calls) for _ in range(_repeats(candidate, _SAMPLE_S))]
     is_stalled = _is_stalled(candidate, sum(map(sum, runs)) / len(runs), start)
     times = list(map(float, np.median(runs, axis=0)))
     return Sample(times, sum(times), is_stalled)
 
 
-def _sample(candidate: Candidate) -> Sample[float]:
+def _sample(candidate: Candidate, seconds: float) -> Sample[float]:
     if candidate.is_exact:
         return Sample(ms := candidate.seconds * 1e3, ms, False)
     if candidate.seconds < _LONG_RUN_S:
         candidate.run(1)
     start = read_usage()
-    ms = candidate.run(_repeats(candidate)) * 1e3
+    ms = candidate.run(_repeats(candidate, seconds)) * 1e3
     return Sample(ms, ms, _is_stalled(candidate, ms, start))
 
 
@@ -70,5 +77,5 @@ def _is_stalled(candidate: Candidate, ms: float, start: Usage) -> bool:
     return candidate.judge.is_stalled(max(ms, _SHORTEST_RUN_S * 1e3), used)
 
 
-def _repeats(candidate: Candidate) -> int:
-    return math.ceil(_SAMPLE_S / max(candidate.seconds, _SHORTEST_RUN_S))
+def _repeats(candidate: Candidate, seconds: float) -> int:
+    return math.ceil(seconds / max(candidate.seconds, _SHORTEST_RUN_S))

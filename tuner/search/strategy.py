@@ -114,7 +114,9 @@ class Proposals:
                 self._uses.update(candidate.key)
                 yield candidate
 
-    def predicted_log_ratio(self, candidate: Candidate) -> float:
-        """The logarithm of its predicted time over the default's."""
-        ours, default = self._model.predict([candidate.features, self._space.default.features])
-        return float(ours - default)
+    def predicted_log_ratios(self, candidates: Sequence[Candidate]) -> list[float]:
+        """The logarithms of their predicted times over the default's."""
+        default, *ours = self._model.predict(
+            [c.features for c in (self._space.default, *candidates)]
+        )
+        return [float(own - default) for own in ours]

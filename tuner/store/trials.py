@@ -78,12 +78,13 @@ def drop_pending(db: Database, task: JobTaskRow, only: Sequence[TrialRow] | None
         session.execute(which)
 
 
-def complete(db: Database, trial: TrialRow, outcome: Outcome) -> None:
-    """The first result stands; a late or repeated one changes nothing."""
+def complete(db: Database, trial: TrialRow, outcome: Outcome) -> JobRow:
+    """The first result stands; a late or repeated one changes nothing. Returns the job."""
     with db.writing() as session:
         job = jobs.lock(session, trial.job_number)
         if row := _if_still_pending(session, trial):
             _record(session, job, row, outcome)
+    return job
 
 
 def count_loss(db: Database, trial: TrialRow) -> int:

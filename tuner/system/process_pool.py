@@ -12,10 +12,11 @@ import signal
 import subprocess
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, suppress
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any, Generic, TypeVar
 
 from tuner.base.errors import TunerError
 from tuner.system import host
@@ -32,6 +33,7 @@ _MOST_PROCESSES = 16
 _MOST_STARTED_EARLY = 3
 _FEWEST_ITEMS = 3
 """Fewer do not repay starting a process."""
+_SWITCH_S = 2e-4
 _early: ContextVar[list[_Child]] = ContextVar("early")
 
 
@@ -54,53 +56,90 @@ def started_early(modules: Sequence[str]) -> Iterator[None]:
 def map_in_processes(
     worker: Worker[Item, Result], items: Sequence[Item], activity: str
 ) -> list[Result]:
-    """Each process, this one too, enters `worker()` once and calls what that yields on items."""
-    left: queue.SimpleQueue[int] = queue.SimpleQueue()
-    done: queue.SimpleQueue[tuple[int, Result] | BaseException] = queue.SimpleQueue()
-    for number in range(len(items)):
-        left.put(number)
+    with Crew(worker) as crew:
+        return crew.map(items, activity)
 
-    def work_on_next(work: Callable[[Item], Result]) -> bool:
-        try:
-            number = left.get_nowait()
-        except queue.Empty:
-            return False
-        done.put((number, work(items[number])))
-        return True
 
-    def delegate(child: _Child) -> None:
-        try:
-            # It answers once it is ready, so no item waits for it to start.
-            _ask(child, worker)
-            while work_on_next(lambda item: _ask(child, item)):
-                pass
-        except BaseException as error:
-            done.put(error)
+class Crew(ExitStack, Generic[Item, Result]):
+    """Each process, this one too, enters `worker()` once and calls what that yields on items.
 
-    def finished(work: Callable[[Item], Result]) -> Iterator[tuple[int, Result]]:
-        for _ in items:
-            if done.empty():
-                work_on_next(work)
-            if isinstance(outcome := done.get(), BaseException):
-                raise outcome
-            yield outcome
+    After an error it can only be closed.
+    """
 
-    count = min(host.usable_cores(), len(items), _MOST_PROCESSES)
-    children: list[_Child] = []
-    threads, early = ThreadPoolExecutor(_MOST_PROCESSES), _early.get([])
-    try:
-        for _ in range(count - 1 if len(items) >= _FEWEST_ITEMS else 0):
-            children.append(early.pop() if early else _start(()))
-            threads.submit(delegate, children[-1])
-        with worker() as work:
-            results = dict(counting(activity, finished(work), len(items)))
+    def __init__(self, worker: Worker[Item, Result]) -> None:
+        super().__init__()
+        self._worker, self._children = worker, list[_Child]()
+        self._threads = ThreadPoolExecutor(2 * _MOST_PROCESSES)
+        self._starts: list[Future[object]] = []
+        self._work: Callable[[Item], Result] | None = None
+        self.callback(self._dismiss)
+
+    def map(self, items: Sequence[Item], activity: str | None = None) -> list[Result]:
+        left: queue.SimpleQueue[int] = queue.SimpleQueue()
+        done: queue.SimpleQueue[tuple[int, Result] | BaseException] = queue.SimpleQueue()
+        for number in range(len(items)):
+            left.put(number)
+
+        def work_on_next(work: Callable[[Item], Result]) -> bool:
+            try:
+                number = left.get_nowait()
+            except queue.Empty:
+                return False
+            done.put((number, work(items[number])))
+            return True
+
+        def delegate(child: _Child, start: Future[object]) -> None:
+            try:
+                start.result()  # No item waits for a child to start.
+                while work_on_next(partial(_ask, child)):
+                    pass
+            except BaseException as error:
+                done.put(error)
+
+        def finished(work: Callable[[Item], Result]) -> Iterator[tuple[int, Result]]:
+            for _ in items:
+                if done.empty():
+                    work_on_next(work)
+                if isinstance(outcome := done.get(), BaseException):
+                    raise outcome
+                yield outcome
+
+        self._hire(len(items))
+        for child, start in zip(self._children, self._starts, strict=True):
+            self._threads.submit(delegate, child, start)
+        self._work = self._work or self.enter_context(self._worker())
+        with _switching_soon():
+            outcomes = finished(self._work)
+            results = dict(counting(activity, outcomes, len(items)) if activity else outcomes)
         return [results[number] for number in range(len(items))]
-    finally:
-        for child in children:
+
+    def come_to_rest(self) -> None:
+        """Waits for the children that are still starting."""
+        wait(self._starts)
+
+    def _hire(self, items: int) -> None:
+        count = min(host.usable_cores(), items, _MOST_PROCESSES) if items >= _FEWEST_ITEMS else 1
+        while len(self._children) < count - 1:
+            self._children.append(early.pop() if (early := _early.get([])) else _start(()))
+            self._starts.append(self._threads.submit(_ask, self._children[-1], self._worker))
+
+    def _dismiss(self) -> None:
+        for child in self._children:
             child.terminate()
-        threads.shutdown()
-        for child in children:
+        self._threads.shutdown()
+        for child in self._children:
             child.communicate()
+
+
+@contextmanager
+def _switching_soon() -> Iterator[None]:
+    """A child is idle while the thread that serves it waits for the interpreter."""
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(min(usual, _SWITCH_S))
+    try:
+        yield
+    finally:
+        sys.setswitchinterval(usual)
 
 
 def _start(modules: Sequence[str]) -> _Child:

@@ -10,6 +10,7 @@ from tuner.tuning.proposing import BATCH
 from tuner.tuning.sampling import seconds_for
 
 _LARGEST_BATCH = 128
+_LARGEST_LOCAL_BATCH = 32
 _MANY_A_TURN = 4
 _FINAL_SHARE = 0.06
 _FINAL_ROUND_S = (0.05, 1.0, 6.0)
@@ -82,6 +83,11 @@ def pace(devices: int, all_on_this_host: bool) -> Pace:
         return Pace(3 * _MANY_A_TURN * devices // 2, _MANY_A_TURN, per_search)
     # For each device, one trial is being timed, one is built and one is being built.
     return Pace(max(BATCH, 3 * devices), math.ceil(BATCH / devices), per_search)
+
+
+def grown_batch(task: JobTaskRow) -> int:
+    """The more trials the cost model knows, the less a few more teach it."""
+    return min(max(BATCH, task.trials_done // 2), _LARGEST_LOCAL_BATCH)
 
 
 def next_batch_size(job: JobRow, searching: int, pending: int, most: int) -> int:

@@ -7,7 +7,6 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 
 from tuner.compiling.relatives import carried_over, is_relative, unlikeness
 from tuner.compiling.workbench import Workbench
@@ -21,10 +20,11 @@ from tuner.store.tables import JobRow, JobTaskRow, TrialRow
 from tuner.store.turns import Pace
 from tuner.targets.target import parse_target
 from tuner.tuning import batches
+from tuner.tuning.builders import Builders
 from tuner.tuning.conclusion import conclude
 from tuner.tuning.final_round import build_entrants, run_final_round
 from tuner.tuning.model_rounds import ModelRounds, default_failure
-from tuner.tuning.proposing import BATCH, default_trial, new_trials
+from tuner.tuning.proposing import BATCH, default_trial, new_trials, tracing
 from tuner.tuning.resources import Resources
 from tuner.tuning.shortfall import note_short_budget
 from tuner.tuning.submission import job_tasks
@@ -40,10 +40,10 @@ class Engine:
         self,
         db: Database,
         on_trial: Callable[[JobRow], None] = lambda _: None,
-        is_alone: bool = False,
+        builders: Builders | None = None,
     ) -> None:
-        """One that is alone takes all of a job's steps, so it builds trials while it chooses."""
-        self._db, self._on_trial, self._is_alone = db, on_trial, is_alone
+        """One with builders takes all of a job's steps, so it builds trials as it chooses them."""
+        self._db, self._on_trial, self._builders = db, on_trial, builders
         self._benches: OrderedDict[tuple[int, str, int], Workbench] = OrderedDict()
         self._benches_lock = threading.Lock()
 
@@ -62,11 +62,13 @@ class Engine:
         searching = [task for task in job.tasks if task.phase == Phase.SEARCHING]
         if not searching or _needs_survey(job) or pending.total() > pace.ahead:
             return True
-        count = batches.next_batch_size(job, len(searching), pending.total(), pace.per_search)
         ready = [task for task in searching if _has_default(task) or not pending[task.id]]
-        if count and ready:
+        chosen = batches.next_task(job, ready, pending) if ready else None
+        most = batches.grown_batch(chosen) if chosen and self._builders else pace.per_search
+        count = batches.next_batch_size(job, len(searching), pending.total(), most)
+        if count and chosen:
             with resources.searching():
-                self._propose(job, batches.next_task(job, ready, pending), count)
+                self._propose(job, chosen, count)
         elif not pending:
             note_short_budget(self._db, job, searching)
             for task in searching:
@@ -131,14 +133,10 @@ class Engine:
             trials.of_other_tasks(db, job, task),
             [carried_over(bench, own.decoded_task, own.decisions) for own in relatives[:_HINTS]],
         )
-        propose = partial(new_trials, bench, knowledge, job.seed, count, task.default_ms or 0)
-        with bench.building_ahead() as start_building:
-            # Large batches are for many devices, which would all wait for this one search.
-            batch = (
-                propose(start_building)
-                if self._is_alone
-                else propose(compares_sources=count <= _FEW)
-            )
+        # Large batches are for many devices, which would all wait for this one search.
+        builders, by_source = self._builders, count <= _FEW
+        tracer = builders.tracing(bench) if builders else tracing(bench, by_source)
+        batch = new_trials(bench, knowledge, job.seed, count, task.default_ms or 0, tracer)
         if batch is None:
             self._stop_searching(task, note="the space is exhausted: every schedule was tried")
         else:

@@ -16,6 +16,7 @@ from tuner.system.locks import locked
 from tuner.system.settings import Settings
 from tuner.tasks.task_graph import TaskGraph
 from tuner.tuning import batches, roofline
+from tuner.tuning.builders import Builders
 from tuner.tuning.engine import Engine
 from tuner.tuning.resources import Cores, Resources
 from tuner.tuning.submission import job_records, new_job
@@ -50,10 +51,11 @@ def _run(db: Database, job_id: str, on_progress: Callable[[JobRow], None]) -> No
         with host_lock.timing():
             yield device
 
-    engine, pace = Engine(db, on_progress, is_alone=True), batches.pace(1, all_on_this_host=True)
+    pace = batches.pace(1, all_on_this_host=True)
     resources = Resources(db, jobs.load(db, job_id), Cores(), lease)
     on_progress(resources.job)
-    with closing(LocalDevice(resources.job.target)) as device:
+    with closing(LocalDevice(resources.job.target)) as device, closing(Builders()) as builders:
+        engine = Engine(db, on_progress, builders)
         if (resources.job.time_s or 0) >= _WORTH_A_ROOFLINE_S:
             roofline.measure_for_job(db, resources)
         while engine.search(resources, pace):

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 from tuner.compiling.workbench import Workbench
 from tuner.measure.device import CandidateError, Device, DeviceLostError
+from tuner.measure.timing import SCREENING_ROUNDS
 from tuner.schema.job import JobState
 from tuner.schema.trial import Outcome, TrialStatus
 from tuner.search.verdict import gain, ratio
@@ -16,6 +17,7 @@ from tuner.tuning import batches
 from tuner.tuning.resources import Resources
 from tuner.tuning.sampling import seconds_for
 
+_CHARGED_EVERY_S = 0.2
 _ROUNDS = 7
 _SECONDS = 0.08
 _GIVE_UP_FACTOR = 1.02
@@ -58,11 +60,13 @@ def time_trials(
                 message = f"{_MOST_LOSSES} times, the last because {error}"
                 trials.complete(db, trial, Outcome(TrialStatus.DEVICE_LOST, message))
                 return
-            trials.complete(db, trial, outcome)
+            job = resources.job = trials.complete(db, trial, outcome)
             if binary == default and outcome.status != TrialStatus.OK:
                 raise CandidateError(outcome.status, outcome.message)
-            resources.charge()
-            on_trial(job := resources.refresh())
+            if resources.unpaid_s > _CHARGED_EVERY_S:
+                resources.charge()
+                job = resources.refresh()
+            on_trial(job)
 
 
 def run_limit_s(bench: Workbench, task: JobTaskRow) -> float:
@@ -88,17 +92,17 @@ def _time(
         return binary.outcome
     binaries, best = list(dict.fromkeys([binary, default])), task.best_relative or 1
 
-    def time(seconds: float) -> list[list[float]]:
+    def time(rounds: int, seconds: float) -> list[list[float]]:
         limit_s = run_limit_s(bench, task)
         give_up = _GIVE_UP_FACTOR * best if binary != default else math.inf
-        return device.time(bench.problem, binaries, limit_s, _ROUNDS, seconds, give_up)
+        return device.time(bench.problem, binaries, limit_s, rounds, seconds, give_up)
 
     try:
-        samples = time(_SECONDS)
+        samples = time(SCREENING_ROUNDS if binary != default else _ROUNDS, _SECONDS)
         if (relative := ratio(samples[0], samples[-1])) < best and binary != default:
             # A job shows and logs its best trial, and the best of many timings is a lucky one.
             run_ms = (min(samples[0]) + min(samples[-1])) / 2
-            samples = time(max(_SECONDS, seconds_for(run_ms, 2, _FEWEST_TO_LEAD)))
+            samples = time(_ROUNDS, max(_SECONDS, seconds_for(run_ms, 2, _FEWEST_TO_LEAD)))
             relative = _confirmed(samples[0], samples[-1], best)
     except CandidateError as error:
         return error.outcome

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from tuner.schema.trial import Trial, ranked
+from tuner.schema.trial import Example, Trial
 
 Rows = Sequence[Sequence[float]]
 _FEWEST_TRIALS = 8
@@ -21,13 +21,16 @@ _PARAMETERS = {
 
 
 class CostModel:
-    def __init__(self, own: Sequence[Trial], others: Sequence[Sequence[Trial]], seed: int) -> None:
+    def __init__(
+        self, own: Sequence[Trial], others: Sequence[Sequence[Example]], seed: int
+    ) -> None:
         """Trains on this task's trials and on other tasks', each task's apart."""
         rows: list[Sequence[float]] = []
         labels, weights = [], []
-        for trials, weight in ((own, 1.0), *((trials, _OTHER_TASKS_WEIGHT) for trials in others)):
-            if len(timed := ranked(trials)) > 1:
-                times = np.log([trial.outcome.relative or 1 for trial in timed])
+        ours = [Example(t.features, t.outcome.relative) for t in own if t.outcome.relative]
+        for examples, weight in ((ours, 1.0), *((each, _OTHER_TASKS_WEIGHT) for each in others)):
+            if len(timed := sorted(examples, key=lambda example: example.relative)) > 1:
+                times = np.log([trial.relative for trial in timed])
                 errors = times - [trial.features[0] for trial in timed]
                 rows += [trial.features for trial in timed]
                 # Centred, so that only differences within one task are learned.

@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 Decision = int | str
 Decisions = Mapping[str, Decision]
@@ -45,6 +45,13 @@ class Trial:
     features: Sequence[float]
     predicted_ms: float
     outcome: Outcome = Outcome()
+
+
+class Example(NamedTuple):
+    """What the cost model learns from a timed trial."""
+
+    features: Sequence[float]
+    relative: float
 
 
 def ranked(trials: Sequence[Trial]) -> list[Trial]:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from tuner.costmodel.learned import CostModel
-from tuner.schema.trial import Decisions, Trial, ranked
+from tuner.schema.trial import Decisions, Example, Trial, ranked
 from tuner.search.space import Candidate, Key, Space
 
 _RANDOM_CANDIDATES = 120
@@ -26,7 +26,7 @@ _TURNS = ("best", "rare", "best", "nearby")
 class Knowledge:
     trials: Sequence[Trial]
     """Of this task, from any job."""
-    other_tasks: Sequence[Sequence[Trial]] = ()
+    other_tasks: Sequence[Sequence[Example]] = ()
     hints: Sequence[Decisions] = ()
     """What won for the most similar tasks."""
 

@@ -5,14 +5,15 @@ Every query here reads a bounded number of rows through an index, however many a
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import sqlalchemy as sa
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import InstrumentedAttribute, Session, defer
 
 from tuner.base.version import VERSION
 from tuner.costmodel.features import FEATURES_VERSION
 from tuner.schema.job import JobState
-from tuner.schema.trial import Outcome, Steps, Trial, TrialStatus
+from tuner.schema.trial import Example, Outcome, Steps, Trial, TrialStatus
 from tuner.store import jobs
 from tuner.store.database import Database
 from tuner.store.tables import JobRow, JobTaskRow, TrialRow
@@ -78,13 +79,17 @@ def drop_pending(db: Database, task: JobTaskRow, only: Sequence[TrialRow] | None
         session.execute(which)
 
 
-def complete(db: Database, trial: TrialRow, outcome: Outcome) -> JobRow:
-    """The first result stands; a late or repeated one changes nothing. Returns the job."""
+def complete(db: Database, trial: TrialRow, outcome: Outcome) -> None:
+    complete_all(db, [(trial, outcome)])
+
+
+def complete_all(db: Database, results: Sequence[tuple[TrialRow, Outcome]]) -> None:
+    """Of one job. A trial's first result stands; a late or repeated one changes nothing."""
     with db.writing() as session:
-        job = jobs.lock(session, trial.job_number)
-        if row := _if_still_pending(session, trial):
-            _record(session, job, row, outcome)
-    return job
+        job = jobs.lock(session, results[0][0].job_number)
+        for trial, outcome in results:
+            if row := _if_still_pending(session, trial):
+                _record(session, job, row, outcome)
 
 
 def count_loss(db: Database, trial: TrialRow) -> int:
@@ -144,15 +149,16 @@ def of_same_task(db: Database, job: JobRow, task: JobTaskRow) -> list[Trial]:
         return [_trial(row) for row in reversed(dict.fromkeys(rows))]
 
 
-def of_other_tasks(db: Database, job: JobRow, task: JobTaskRow) -> list[list[Trial]]:
-    """Timed trials on the same target, by task. Those of the same family are taken first."""
+def of_other_tasks(db: Database, job: JobRow, task: JobTaskRow) -> list[list[Example]]:
+    """From timed trials on the same target, by task. Those of the same family are taken first."""
     tasks = _comparable(job).where(JobTaskRow.task_key != task.task_key)
     tasks = tasks.order_by((JobTaskRow.family == task.family).desc(), JobTaskRow.id.desc())
-    groups: dict[str, list[Trial]] = {}
+    columns = TrialRow.generation, TrialRow.features, TrialRow.relative
+    groups: dict[str, list[Example]] = {}
     with db.reading() as session:
-        for key, row in _newest_of_each(session, tasks, _MAX_OTHERS):
-            if row.status == TrialStatus.OK:
-                groups.setdefault(key, []).append(_trial(row))
+        for key, row in _newest_of_each(session, tasks, _MAX_OTHERS, columns):
+            if row.relative:
+                groups.setdefault(key, []).append(Example(row.features, row.relative))
     return list(groups.values())
 
 
@@ -191,7 +197,8 @@ def _record(session: Session, job: JobRow, row: TrialRow, outcome: Outcome) -> N
 def _if_still_pending(session: Session, trial: TrialRow) -> TrialRow | None:
     """Not by its id, which SQLite gives out again once a trial is dropped."""
     same = {"job_task_id": trial.job_task_id, "source_hash": trial.source_hash}
-    return session.scalar(_pending(trial.job_number).filter_by(**same))
+    query = _pending(trial.job_number).filter_by(**same)
+    return session.scalar(query.options(defer(TrialRow.steps), defer(TrialRow.features)))
 
 
 def _pending(job_number: int) -> sa.Select[TrialRow]:
@@ -215,10 +222,20 @@ def _comparable(job: JobRow) -> sa.Select[int, str]:
 
 
 def _newest_of_each(
-    session: Session, tasks: sa.Select[int, str], total: int
-) -> Iterator[tuple[str, TrialRow]]:
+    session: Session,
+    tasks: sa.Select[int, str],
+    total: int,
+    columns: Sequence[InstrumentedAttribute[Any]] = (),
+) -> Iterator[tuple[str, Any]]:
+    """Whole rows, or those columns of them."""
     for task_id, key in session.execute(tasks).all():
-        rows = session.scalars(_newest(task_id, total)).all()
+        query = _newest(task_id, total)
+        found = (
+            session.execute(query.with_only_columns(*columns))
+            if columns
+            else session.scalars(query)
+        )
+        rows = found.all()
         yield from ((key, row) for row in rows if row.generation == GENERATION)
         if not (total := total - len(rows)):
             return

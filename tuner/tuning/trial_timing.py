@@ -3,6 +3,7 @@
 import math
 import statistics
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 
 from tuner.compiling.workbench import Workbench
 from tuner.measure.device import CandidateError, Device, DeviceLostError
@@ -17,7 +18,8 @@ from tuner.tuning import batches
 from tuner.tuning.resources import Resources
 from tuner.tuning.sampling import seconds_for
 
-_CHARGED_EVERY_S = 0.2
+_STORED_EVERY_S = 0.2
+"""Storing each result by itself would take half as long as timing it."""
 _ROUNDS = 7
 _SECONDS = 0.08
 _GIVE_UP_FACTOR = 1.02
@@ -47,26 +49,36 @@ def time_trials(
     if isinstance(default, CandidateError):
         trials.complete(db, pending[0], default.outcome)
         raise default
-    with resources.device() as device:
-        job = resources.refresh()
+    results: list[tuple[TrialRow, Outcome]] = []
+
+    def store() -> None:
+        if results:
+            trials.complete_all(db, results)
+            results.clear()
+            resources.charge()
+            on_trial(resources.refresh())
+
+    with resources.device() as device, ExitStack() as at_the_end:
+        at_the_end.callback(store)
+        resources.refresh()
         for trial, binary in zip(pending, binaries, strict=True):
-            if _should_stop(job):
+            if _should_stop(resources.job):
                 return
+            task = resources.job.task(trial.job_task_id)
             try:
-                outcome = _time(device, bench, job.task(trial.job_task_id), default, binary)
+                outcome = _time(device, bench, task, default, binary)
             except DeviceLostError as error:
                 if trials.count_loss(db, trial) < _MOST_LOSSES:
                     raise
                 message = f"{_MOST_LOSSES} times, the last because {error}"
-                trials.complete(db, trial, Outcome(TrialStatus.DEVICE_LOST, message))
+                results.append((trial, Outcome(TrialStatus.DEVICE_LOST, message)))
                 return
-            job = resources.job = trials.complete(db, trial, outcome)
+            results.append((trial, outcome))
             if binary == default and outcome.status != TrialStatus.OK:
                 raise CandidateError(outcome.status, outcome.message)
-            if resources.unpaid_s > _CHARGED_EVERY_S:
-                resources.charge()
-                job = resources.refresh()
-            on_trial(job)
+            leads = (outcome.relative or math.inf) < (task.best_relative or math.inf)
+            if leads or resources.unpaid_s > _STORED_EVERY_S:
+                store()
 
 
 def run_limit_s(bench: Workbench, task: JobTaskRow) -> float:

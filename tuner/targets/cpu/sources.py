@@ -4,10 +4,11 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import lru_cache
 
+from tuner.base.dtypes import DType
 from tuner.codegen.kernel_source import join_kernels
-from tuner.ir.loops import Kernel
+from tuner.ir.loops import Kernel, Stage
 from tuner.schedule.tree import Domain
 from tuner.targets.backend import Use
 from tuner.targets.cpu.architectures import Architecture
@@ -32,7 +33,7 @@ class Sources:
 
     def __init__(self, arch: Architecture) -> None:
         self._arch = arch
-        self._lowered = lru_cache(_CACHED_STAGES)(partial(lower_stage, intrinsics=arch.intrinsics))
+        self._lowered = lru_cache(_CACHED_STAGES)(self._lower)
         self._assembly = AssemblyPrinter(arch)
 
     def print_kernel(self, kernel: Kernel, symbol: str) -> CpuKernelSource:
@@ -45,6 +46,11 @@ class Sources:
         kernel = scalar_loops(tree, fixed, with_prepare=is_timed)
         kernel = replace(kernel, stages=tuple(map(self._lowered, kernel.stages)))
         return self._print(kernel, symbol, PARTS if is_timed else ("run",), needs_c=not is_timed)
+
+    def _lower(self, stage: Stage) -> Stage:
+        is_plain = all(own.dtype == DType.FLOAT32 for own in (stage.writes, *stage.reads))
+        lanes = self._arch.lanes(DType.FLOAT32) if is_plain and uses_assembly(self._arch) else 1
+        return lower_stage(stage, self._arch.intrinsics, preparing_lanes=lanes)
 
     def _print(
         self, kernel: Kernel, symbol: str, parts: Sequence[str], needs_c: bool

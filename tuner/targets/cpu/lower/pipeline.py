@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from tuner.base.errors import ScheduleError
+from tuner.ir import loops
 from tuner.ir.bounds import Facts
 from tuner.ir.loops import (
     DoubleBuffer,
@@ -13,7 +14,9 @@ from tuner.ir.loops import (
     Scope,
     Stage,
     Stmt,
+    Store,
     Threads,
+    Vectorize,
     map_children,
     value_nodes,
 )
@@ -84,11 +87,19 @@ def scalar_loops(tree: Domain, fixed: frozenset[str], with_prepare: bool) -> Ker
     return build_loops(tree, fixed, CONVENTIONS, with_prepare)
 
 
-def lower_stage(stage: Stage, intrinsics: Sequence[Intrinsic]) -> Stage:
+def lower_stage(stage: Stage, intrinsics: Sequence[Intrinsic], preparing_lanes: int = 1) -> Stage:
+    """What runs once stays scalar by default: as C, its vectors would cost more than they save."""
     if any(own.tile for own in intrinsics):
         stage = replace(stage, body=sum_tiles(_simplify(stage.body), stage.reads, intrinsics))
-    is_prepared = stage.writes.scope == Scope.PREPARED
-    body = _as_plain_loops(stage.body) if is_prepared else _hiding_waits(stage)
+    if stage.writes.scope != Scope.PREPARED:
+        body = _hiding_waits(stage)
+    elif preparing_lanes == 1:
+        body = _as_plain_loops(stage.body)
+    elif any(isinstance(inner, For) and inner.mark for inner in loops.walk(stage.body)):
+        body = stage.body
+    else:
+        body = _in_vectors(stage.body, preparing_lanes)
+        body = replace(body, mark=body.mark or Parallel()) if isinstance(body, For) else body
     has_positions = any(isinstance(node, Take | Pick) for node in value_nodes(body))
     for run_pass in PASSES:
         if has_positions or run_pass not in _FOR_POSITIONS:
@@ -115,7 +126,12 @@ def _hiding_waits(stage: Stage) -> Stmt:
 
 
 def _as_plain_loops(statement: Stmt) -> Stmt:
-    """For code that runs once: its vector form takes longer to compile than it saves."""
     if isinstance(statement, For) and not isinstance(statement.mark, Parallel):
         statement = replace(statement, mark=None)
     return map_children(statement, _as_plain_loops)
+
+
+def _in_vectors(statement: Stmt, lanes: int) -> Stmt:
+    if isinstance(statement, For) and isinstance(statement.body, Store):
+        return replace(statement, mark=Vectorize(lanes, 1))
+    return map_children(statement, lambda child: _in_vectors(child, lanes))

@@ -92,7 +92,8 @@ def store_first(unit: Vectors, at: Address, value: Node, active: int) -> None:
     elif unit.is_evex and 2 * active != unit.lanes:
         store_masked(unit, at, value, unit.mask([True] * active))
     elif unit.bytes == SHORTEST:
-        store_lanes(unit, [at.moved(LANE * lane) for lane in range(active)], value)
+        for lane in range(active):
+            store_lane(unit, at.moved(LANE * lane), value, lane)
     else:
         # Before AVX-512, masked stores are slower than a few plain ones on AMD processors.
         half = unit.resized(unit.bytes // 2)
@@ -101,12 +102,12 @@ def store_first(unit: Vectors, at: Address, value: Node, active: int) -> None:
             store_first(half, at.moved(half.bytes), unit.upper_half(value), active - half.lanes)
 
 
-def store_lanes(unit: Vectors, places: Sequence[Address], value: Node) -> None:
+def store_lane(unit: Vectors, at: Address, value: Node, lane: int) -> None:
     if unit.bytes == SHORTEST:
-        for lane, at in enumerate(places):
-            text = f"vextractps ${lane}, {{0.x}}, {{m}}" if lane else "vmovss {0.x}, {m}"
-            unit.code.effect(simple_form(text), at, value)
-    elif places:
+        text = f"vextractps ${lane}, {{0.x}}, {{m}}" if lane else "vmovss {0.x}, {m}"
+        unit.code.effect(simple_form(text), at, value)
+    else:
         half = unit.resized(unit.bytes // 2)
-        store_lanes(half, places[: half.lanes], value)
-        store_lanes(half, places[half.lanes :], unit.upper_half(value))
+        store_lane(
+            half, at, value if lane < half.lanes else unit.upper_half(value), lane % half.lanes
+        )

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from tuner.base.dtypes import DType
@@ -12,9 +13,10 @@ from tuner.ir.sizes import value_of
 from tuner.ir.value import FALSE, Const, broadcast, lanes_of
 from tuner.targets.cpu.architectures import LINE_BYTES
 from tuner.targets.cpu.x86 import memory
-from tuner.targets.cpu.x86.code import Loop, Node, UnsupportedError, simple_form
+from tuner.targets.cpu.x86.code import Address, Loop, Node, UnsupportedError, simple_form
 from tuner.targets.cpu.x86.integers import Counting, Sum, alone, total
-from tuner.targets.cpu.x86.values import IN_LANES, Place, Values
+from tuner.targets.cpu.x86.values import IN_LANES, Place, Values, is_in_use
+from tuner.targets.cpu.x86.vectors import Vectors
 
 _PREFETCH = simple_form("prefetcht1 {m}")
 _MOST_UNROLLED_STATEMENTS = 4
@@ -171,30 +173,37 @@ class Statements:
         node, at = values(store.value), values.address(store.tensor, store.offset)
         if lanes == 1 and dtype != DType.FLOAT32:
             values.scalars.store(at, node, dtype)
-        elif dtype not in IN_LANES or (store.left and store.stride != 1):
-            raise UnsupportedError(f"such a store of {dtype}")
+        elif dtype not in IN_LANES:
+            raise UnsupportedError(f"vectors of {dtype}")
         elif store.stride != 1:
-            places = values.lane_addresses(store.tensor, store.offset, store.stride, store.active)
-            memory.store_lanes(values.unit(lanes), places, node)
-        elif not store.left:
-            memory.store_first(values.unit(lanes), at, node, store.active)
+            self._store_apart(values.unit(lanes), store, node)
+        elif store.left:
+            self._store_some(values.unit(lanes), at, node, values.count(store.active, store.left))
         else:
-            unit, count = values.unit(lanes), values.count(store.active, store.left)
-
-            def masked() -> list[Node]:
-                memory.store_masked(unit, at, node, values.first_lanes(unit, count))
-                return []
-
-            def whole() -> list[Node]:
-                memory.store_first(unit, at, node, unit.lanes)
-                return []
-
-            if unit.is_evex:
-                masked()
-            else:
-                # Masked stores are slow on AMD's processors without AVX-512.
-                values.branch(self._integers.value(alone(count).plus(-unit.lanes)), whole, masked)
+            memory.store_first(values.unit(lanes), at, node, store.active)
         self._code.changes(store.tensor)
+
+    def _store_apart(self, unit: Vectors, store: ir.Store, node: Node) -> None:
+        places = self._values.lane_addresses(store.tensor, store.offset, store.stride, store.active)
+        for lane, at in enumerate(places):
+            write = partial(memory.store_lane, unit, at, node, lane)
+            if store.left:
+                self._values.branch(self._values(is_in_use(lane, store.left)), write, lambda: None)
+            else:
+                write()
+
+    def _store_some(self, unit: Vectors, at: Address, node: Node, count: Node) -> None:
+        def masked() -> None:
+            memory.store_masked(unit, at, node, self._values.first_lanes(unit, count))
+
+        if unit.is_evex:
+            masked()
+        else:
+            # Masked stores are slow on AMD's processors without AVX-512.
+            is_whole = self._integers.value(alone(count).plus(-unit.lanes))
+            self._values.branch(
+                is_whole, partial(memory.store_first, unit, at, node, unit.lanes), masked
+            )
 
     def _effects_of(self, statement: ir.Stmt) -> _Effects:
         match statement:

@@ -84,11 +84,11 @@ class Values:
         counts = unit.splat(unit.from_integer(count))
         return unit.compare_integers(Op.LT, unit.words(range(unit.lanes)), counts)
 
-    def branch(self, condition: Node, *arms: Callable[[], Sequence[Node]]) -> list[Node]:
+    def branch(self, condition: Node, *arms: Callable[[], Sequence[Node] | None]) -> list[Node]:
         scopes = []
         for arm in arms:
             scopes.append(self.code.enter(is_loop=False))
-            self.code.leave(arm())
+            self.code.leave(arm() or ())
             self.addresses.clear()
         self.integers.test(condition)
         return self.code.add_branch(scopes)
@@ -147,7 +147,7 @@ class Values:
             places = self.lane_addresses(tensor, value.offset, stride, active)
             return memory.load_lanes(unit, tensor, places)
         if stride != 1:
-            raise UnsupportedError("strided vectors of a free length")
+            return self(_lane_by_lane(value))
         mask = self.first_lanes(unit, self.count(active, value.left))
         return memory.load_masked(unit, tensor, at, mask)
 
@@ -290,6 +290,18 @@ class Values:
             return self.scalars.converted(node, source, to)
         node = self.scalars.converted(node, source, DType.INT64)
         return unit.instruction("vcvtsi2ss {0.q}, {1.x}, {r.x}", node, unit.filled(0))
+
+
+def _lane_by_lane(load: v.VectorLoad) -> Value:
+    def lane(at: int) -> Value:
+        read = v.Load(load.tensor, (load.offset + load.stride * at,), load.dtype, guarded=True)
+        return v.call(Op.SELECT, is_in_use(at, load.left), read, v.Const(0, load.dtype))
+
+    return v.Pack(tuple(map(lane, range(load.active))), load.dtype, load.lanes)
+
+
+def is_in_use(lane: int, left: Sequence[Index]) -> Value:
+    return v.all_of([v.Holds(length - lane - 1) for length in left])
 
 
 def _vector_cast(unit: Vectors, node: Node, source: DType, to: DType) -> Node:

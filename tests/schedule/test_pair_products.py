@@ -147,9 +147,10 @@ def test_what_is_not_finite_reaches_what_it_would_in_plain_sums(bad, side):
 
 
 @pytest.mark.parametrize("branch", [0, 1])
-def test_the_check_sees_both_formulas(branch):
+def test_the_check_sees_both_formulas(monkeypatch, branch):
     task, arch = operator_task(DENSE), WITH_ADDERS[0]
     bench = Workbench(task, arch, 2, task.program.constant_inputs)
+    monkeypatch.setenv("TUNER_ONLY_C", "1")
     plan = bench.backend.plan_alone(task, paired(task, arch)[1].tree, bench.fixed)
     source = bench.backend.source_files(plan, bench.problem.launch.prefix, 2)
     [text] = (text for name, text in source.items() if name.endswith(".c"))

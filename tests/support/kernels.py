@@ -1,6 +1,8 @@
 """Runs a schedule's kernel: as a library, or as a program with every buffer on its own."""
 
+import ctypes
 import io
+import mmap
 import subprocess
 import tempfile
 from dataclasses import replace
@@ -20,8 +22,7 @@ from tuner.targets.cpu.codegen.kernel import print_kernel
 from tuner.targets.cpu.codegen.kernel_memory import stage_parameters
 from tuner.targets.cpu.codegen.printer import CpuPrinter
 from tuner.targets.cpu.codegen.stage_cost import parallel_loops
-from tuner.targets.cpu.codegen.toolchain import CODE_FLAGS, build_library, compiler_command
-from tuner.targets.cpu.runtime.library import Library
+from tuner.targets.cpu.codegen.toolchain import CODE_FLAGS, compiler_command
 from tuner.targets.gpu.architectures import Gpu
 from tuner.targets.gpu.bundle import write_bundle
 from tuner.targets.gpu.codegen.cuda import CUDA
@@ -48,10 +49,7 @@ def load_plan(plan: ModulePlan, arch, constants, threads=2):
     with tempfile.NamedTemporaryFile() as weights:
         write_weights(weights, plan.fingerprint, constants)
         weights.flush()
-        if arch.kind == "cpu":
-            binary = build_library(backend.source_files(plan, "k", threads)["k.c"], arch)
-            return Library(binary, "k", Path(weights.name), threads)
-        distinct = list({kernel.run: kernel for kernel in plan.kernels}.values())
+        distinct = list({kernel.built_text: kernel for kernel in plan.kernels}.values())
         if not isinstance(arch, Gpu):
             binary = backend.link(plan, [backend.build_together(distinct)], "k")
             return kind_of(arch.kind).load(binary, "k", Path(weights.name), threads)
@@ -67,7 +65,22 @@ def run_library(task, tree, arch, inputs, threads=2, fixed=frozenset()):
     constants = [inputs[t.label] for t in task.program.inputs if t.name in fixed]
     library = load_plan(backend_for(arch).plan_alone(task, tree, fixed), arch, constants, threads)
     passed = [inputs[t.label] for t in task.program.inputs if t.name not in fixed]
-    return run_loaded(task, library, passed)
+    if arch.kind != "cpu":
+        return run_loaded(task, library, passed)
+    run_loaded(task, library, [fenced(array, at_end=False) for array in passed])
+    return run_loaded(task, library, [fenced(array, at_end=True) for array in passed])
+
+
+def fenced(array, at_end):
+    """A copy beside a page that faults. No sanitizer sees what assembly reads."""
+    page = mmap.PAGESIZE
+    inside = array.nbytes + -array.nbytes % page
+    memory = np.frombuffer(mmap.mmap(-1, inside + 2 * page), np.uint8)
+    for fence in (0, page + inside):
+        assert not ctypes.CDLL(None).mprotect(ctypes.c_void_p(address_of(memory) + fence), page, 0)
+    copy = np.ndarray(array.shape, array.dtype, memory, page + (inside - array.nbytes) * at_end)
+    copy[...] = array
+    return copy
 
 
 def run_loaded(task, library, inputs):

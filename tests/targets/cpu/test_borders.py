@@ -18,6 +18,7 @@ from tuner.search.space import Space
 from tuner.targets.backend import backend_for
 from tuner.targets.cpu.architectures import ARCHITECTURES
 from tuner.targets.cpu.lower.pipeline import lower
+from tuner.targets.cpu.lower.share_loads import share_loads
 
 SEEDS = range(*map(int, os.environ.get("FUZZ_SEEDS", "0:120").split(":")), 10)
 DEPTHWISE = {"op": "conv2d", "n": 1, "c": 8, "k": 8, "groups": 8, "kernel": 3, "pad": 1}
@@ -90,7 +91,7 @@ def test_no_copy_is_made_and_no_lane_is_tested(tiles):
 
 
 def test_a_loaded_vector_is_used_up_before_the_next(tiles):
-    runs = (s.body for s in loops.walk(tiles) if isinstance(s, Block))
+    runs = (s.body for s in loops.walk(share_loads(tiles)) if isinstance(s, Block))
     longest = [s for s in max(runs, key=len) if isinstance(s, Assign)]
     loaded = {s.target: at for at, s in enumerate(longest) if isinstance(s.value, VectorLoad)}
     uses = [(n, at) for at, s in enumerate(longest) for n in walk(s.value) if isinstance(n, Local)]

@@ -29,17 +29,26 @@ FUNCTIONS = {
     "x[i] % 3": (lambda x: x % 3, 1),
     "x[i] ** 2.5": (lambda x: x**2.5, 1),
 }
+BY_LIBM = {"sin(x[i])", "x[i] % 3"}
+"""A kernel that calls it is all in C."""
+
+
+@pytest.fixture(params=["assembly", "C"])
+def language(request, monkeypatch):
+    monkeypatch.setenv("TUNER_ONLY_C", "1" * (request.param == "C"))
+    return request.param
 
 
 @pytest.mark.parametrize("arch", RUNNABLE, ids=lambda arch: arch.name)
-def test_errors_and_special_values(arch):
+def test_errors_and_special_values(arch, language):
+    functions = {k: v for k, v in FUNCTIONS.items() if language == "C" or k not in BY_LIBM}
     sizes = np.geomspace(1e-38, 1e38, 20_000)
     sweeps = [SPECIAL, np.linspace(-10, 10, 60_001), np.linspace(-110, 110, 20_001), sizes, -sizes]
     x = np.concatenate(sweeps).astype(np.float32)
-    source = "\n".join(f"y{number}[i] = {text}" for number, text in enumerate(FUNCTIONS))
+    source = "\n".join(f"y{number}[i] = {text}" for number, text in enumerate(functions))
     spec = {"op": "expr", "source": source, "shapes": {"x": x.shape}}
     results = tuner.compile(spec, target=f"cpu:{arch.name}").run({"x": x})
-    for got, (text, (function, units)) in zip(results.values(), FUNCTIONS.items(), strict=True):
+    for got, (text, (function, units)) in zip(results.values(), functions.items(), strict=True):
         with np.errstate(all="ignore"):
             exact = function(x.astype(float))
             rounded = exact.astype(np.float32)
@@ -54,7 +63,7 @@ def test_errors_and_special_values(arch):
 
 
 @pytest.mark.parametrize("arch", RUNNABLE, ids=lambda arch: arch.name)
-def test_powers_are_those_of_c(arch):
+def test_powers_are_those_of_c(arch, language):
     rng, whole = np.random.default_rng(0), np.arange(-12, 13)
     edges = [*SPECIAL, *whole, 0.5, -0.5, 1 + EPS, 1 - EPS, 2**24 - 1, 1 - 2**24, 2**24 + 2, 1e9]
     bases = np.concatenate([np.geomspace(1e-44, 1e38, 20_000), rng.uniform(0.6, 1.5, 20_000)])
@@ -72,7 +81,7 @@ def test_powers_are_those_of_c(arch):
 
 
 @pytest.mark.parametrize("arch", RUNNABLE, ids=lambda arch: arch.name)
-def test_a_nan_anywhere_reaches_a_reduction(arch):
+def test_a_nan_anywhere_reaches_a_reduction(arch, language):
     x = np.random.default_rng(0).normal(size=(38, 37)).astype(np.float32)
     x[np.arange(37), np.arange(37)] = np.nan
     spec = {"op": "expr", "source": "a[i] max= x[i,j]\nb[i] min= x[i,j]", "shapes": {"x": x.shape}}

@@ -31,7 +31,8 @@ def draw(seed, architectures=RUNNABLE[:3]):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_library_agrees_with_numpy(seed):
+def test_library_agrees_with_numpy(seed, monkeypatch):
+    monkeypatch.setenv("TUNER_ONLY_C", "1" * (seed % 5 == 0))
     task, tree, arch, inputs, expected = draw(seed)
     fixed = task.program.constant_inputs if seed % 2 else frozenset()
     assert_close(run_library(task, tree, arch, inputs, 1 + seed % 3, fixed), expected)

@@ -188,8 +188,8 @@ class Allocation:
         self._hand_over(head, loop.carried, loop.scope.results)
         self._loop, self._head = around
         self.lines.append(f"jl {label}")
-        after = {own: head[own] for own in kept}
-        after |= {result: head[own] for result, own in zip(loop.results, loop.carried, strict=True)}
+        results = dict(zip(loop.carried, loop.results, strict=True))
+        after = {results.get(own, own): register for own, register in head.items()}
         self._become(self._living(after, lives.alive_after), loop.results)
 
     def _kept_in(self, lives: LoopLives, passing: Sequence[Node]) -> list[Node]:

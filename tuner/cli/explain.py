@@ -7,7 +7,7 @@ from pathlib import Path
 from tuner.base.errors import InputError, ScheduleError
 from tuner.cli.kernel_table import print_kernel_table
 from tuner.cli.text import printable
-from tuner.codegen.kernel_source import KernelSource, join_kernels
+from tuner.codegen.kernel_source import KernelSource
 from tuner.codegen.module_plan import plan_module
 from tuner.codegen.run_order import run_order
 from tuner.codegen.show_order import show_order
@@ -90,7 +90,7 @@ def _about_kernel(build: Build, task: Task) -> tuple[dict[str, str], KernelSourc
             arrange_repairs(tree, backend.repair_steps), backend.conventions.whole_boxes
         ),
         "Loop IR": show_kernel(backend.lower(tree, fixed)),
-        "Source": join_kernels([source]),
+        **source.listings,
     }
     return sections, source
 

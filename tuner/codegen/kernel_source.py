@@ -45,6 +45,11 @@ class KernelSource:
         return join_kernels([self])
 
     @property
+    def listings(self) -> dict[str, str]:
+        """For people to read, by their titles."""
+        return {"Source": join_kernels([self])}
+
+    @property
     def is_quick_to_build(self) -> bool:
         return len(self.run) <= _SHORT_SOURCE
 

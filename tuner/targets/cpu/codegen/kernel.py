@@ -40,6 +40,11 @@ class CpuKernelSource(KernelSource):
         return "\n".join(self.assembly.get(part) or getattr(self, part) for part in PARTS)
 
     @property
+    def listings(self) -> dict[str, str]:
+        running = self.assembly.get("run")
+        return super().listings | ({"Assembly": running} if running else {})
+
+    @property
     def is_quick_to_build(self) -> bool:
         return "run" in self.assembly or super().is_quick_to_build
 

@@ -7,6 +7,8 @@ import pytest
 import tuner
 from tests.support.operators import assert_close, random_inputs
 from tests.support.records import MATMUL, record_for, write_log
+from tuner.targets.cpu.sources import uses_assembly
+from tuner.targets.cpu.x86.vectors import Vectors
 from tuner.targets.target import host_target
 
 HOST = host_target()
@@ -96,10 +98,21 @@ def miscompile(monkeypatch, operand):
     )
     Path("cc").chmod(0o755)
     monkeypatch.setenv("CC", "./cc")
+    monkeypatch.setenv("TUNER_ONLY_C", "1")
 
 
 def test_a_compiler_that_miscompiles_is_found_out(monkeypatch):
     miscompile(monkeypatch, "V|y\\[")
+    with pytest.raises(tuner.TunerError, match="checked elements differ"):
+        tuner.compile(MATMUL)
+
+
+@pytest.mark.skipif(not uses_assembly(host_target().arch), reason="needs AVX2")
+def test_wrong_assembly_is_found_out(monkeypatch):
+    def subtracting(unit, name, *operands, right=Vectors.fused):
+        return right(unit, "vfnmadd", *operands)
+
+    monkeypatch.setattr(Vectors, "fused", subtracting)
     with pytest.raises(tuner.TunerError, match="checked elements differ"):
         tuner.compile(MATMUL)
 

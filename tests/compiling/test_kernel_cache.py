@@ -3,7 +3,7 @@ from pathlib import Path
 
 import tuner
 from tests.support.models import NETWORK_SHAPES, assert_module_matches, network
-from tuner.compiling import kernel_builds
+from tuner.codegen import kernel_source
 from tuner.compiling.kernel_cache import KernelCache
 from tuner.system import host, process_pool
 
@@ -19,6 +19,7 @@ def test_a_kernel_is_built_once_and_a_damaged_entry_again(monkeypatch):
     Path("cc").chmod(0o755)
     monkeypatch.setenv("CC", "./cc")
     monkeypatch.setenv("TUNER_CACHE_MB", "0")
+    monkeypatch.setenv("TUNER_ONLY_C", "1")
 
     def objects_built():
         Path("objects").write_text("")
@@ -31,16 +32,16 @@ def test_a_kernel_is_built_once_and_a_damaged_entry_again(monkeypatch):
         entry.write_bytes(data)
 
     monkeypatch.setattr(process_pool, "_MOST_PROCESSES", 1)
-    monkeypatch.setattr(kernel_builds, "_SHORT_SOURCE", 0)
-    # The fifth holds the threads, and is built once in a process.
-    assert (objects_built(), len(entries())) == (5, 4)
+    monkeypatch.setattr(kernel_source, "_SHORT_SOURCE", 0)
+    # Two more hold the threads and the entry points, and are built once in a process.
+    assert (objects_built(), len(entries())) == (6, 4)
     assert objects_built() == 0
     damage(entries()[0])
     assert objects_built() == 1
 
     # Short kernels share an object on each core.
     monkeypatch.setenv("TUNER_HOME", os.path.abspath("other-home"))
-    monkeypatch.setattr(kernel_builds, "_SHORT_SOURCE", 10**9)
+    monkeypatch.setattr(kernel_source, "_SHORT_SOURCE", 10**9)
     shared = min(host.usable_cores(), 4)
     assert (objects_built(), len(entries())) == (shared, 4 + shared)
     assert objects_built() == 0

@@ -20,6 +20,7 @@ from tuner.measure.device import CandidateError, LocalDevice
 from tuner.nn.builder import Graph
 from tuner.schedule import winograd
 from tuner.schema.trial import TrialStatus
+from tuner.search.space import Space
 from tuner.system import activity, process_pool
 
 DENSE = {"op": "dense", "m": 9, "k": 70, "n": 50}
@@ -231,13 +232,15 @@ def test_kernels_are_checked_singly_where_results_could_hide_a_fault(
 
 @pytest.mark.usefixtures("kernel_checks")
 def test_a_wrong_default_in_a_model_is_found_and_replaced(monkeypatch):
-    def negated(program, steps, right=kernel_builds.replay):
-        if steps and program.statements[0].extents == (5, 26):
+    def negated(space, candidate, right=Space.trace):
+        trace = right(space, candidate)
+        if (program := trace.program).statements[0].extents == (5, 26):
             [own] = program.statements
             program = replace(program, statements=(replace(own, body=call(Op.NEG, own.body)),))
-        return right(program, steps)
+            trace.tree = replace(trace.tree, program=program)
+        return trace
 
-    monkeypatch.setattr(kernel_builds, "replay", negated)
+    monkeypatch.setattr(Space, "trace", negated)
     with pytest.warns(UserWarning, match="5x26: .*checked elements differ.*simpler schedule"):
         module = tuner.compile(layers("Neg(d)"))
     assert_module_matches(module, layers("Neg(d)"))

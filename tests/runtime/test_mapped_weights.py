@@ -9,7 +9,7 @@ import pytest
 
 import tuner
 from tuner.runtime import folder
-from tuner.targets.cpu.codegen import module as module_source
+from tuner.targets.cpu.codegen import tables
 
 SIZE = 1101
 
@@ -19,7 +19,7 @@ def folders(tmp_path_factory):
     parent, spec = tmp_path_factory.mktemp("mapped"), {"op": "dense", "m": 2, "k": SIZE, "n": SIZE}
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TUNER_HOME", str(parent / "home"))
-        patch.setattr(module_source, "LEAST_MAPPED_BYTES", 1 << 20)
+        patch.setattr(tables, "LEAST_MAPPED_BYTES", 1 << 20)
         for scale in (3, 5):
             weight = np.eye(SIZE, dtype=np.float32) * scale
             tuner.compile(spec, constants={"weight": weight}, threads=1).save(parent / str(scale))

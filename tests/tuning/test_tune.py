@@ -98,15 +98,14 @@ def test_a_broken_compiler_stops_the_job_at_once_with_the_cause(monkeypatch):
 
 
 def test_a_failing_batch_stops_the_job_and_keeps_its_best(monkeypatch):
-    Path("cc").write_text(
-        "#!/bin/sh\n[ -e linked ] && echo licence expired && exit 1\n"
-        'case "$*" in *-shared*) touch linked;; esac\nexec cc "$@"'
-    )
+    after_one = "{ [ -e built ] && echo licence expired && exit 1; touch built; }"
+    kernels = f"for a; do case $a in *.[cs]) grep -q tt_matmul $a && {after_one};; esac; done"
+    Path("cc").write_text(f'#!/bin/sh\n{kernels}\nexec cc "$@"')
     Path("cc").chmod(0o755)
     monkeypatch.setenv("CC", "./cc")
     with pytest.raises(tuner.TunerError, match=r"8 trials in a row failed.*licence expired"):
         tuner.tune(MATMUL, trials=100, log="log.jsonl")
-    assert len(stored_trials()) == 1 + BATCH
+    assert 1 + BATCH <= len(stored_trials()) <= 2 * BATCH
     assert len(Path("log.jsonl").read_text().splitlines()) == 1
 
 

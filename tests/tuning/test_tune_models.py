@@ -98,7 +98,7 @@ def test_a_model_that_tuning_made_slower_keeps_its_defaults(monkeypatch):
 
 def test_one_failing_task_does_not_stop_the_others(monkeypatch):
     refuses_gemm = (
-        "for a; do case $a in *.c) grep -q tt_gemm $a && echo broken && exit 1;; esac; done"
+        "for a; do case $a in *.[cs]) grep -q tt_gemm $a && echo broken && exit 1;; esac; done"
     )
     Path("cc").write_text(f'#!/bin/sh\n{refuses_gemm}\nexec cc "$@"')
     Path("cc").chmod(0o755)

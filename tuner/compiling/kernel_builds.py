@@ -152,7 +152,9 @@ def _build_and_check(bench: Workbench, schedule: Schedule, device: LocalDevice |
     task = bench.task
     try:
         steps, tree, decisions = schedule()
-        source = bench.backend.generate(task, tree, bench.fixed, None if device else Use.PACKED)
+        source = bench.backend.generate(
+            task, tree, bench.fixed, Use.CHECKING if device else Use.PACKED
+        )
         if device:
             code = bench.backend.build_object(source)
         elif bench.backend.build_together and source.is_quick_to_build:

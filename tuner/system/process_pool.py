@@ -167,25 +167,31 @@ def _ask(child: _Child, request: object) -> Any:
 
 
 def _serve() -> None:
-    with suppress(EOFError, BrokenPipeError, KeyboardInterrupt), collecting_seldom():
-        end_with_parent()
-        for module in sys.argv[1:]:
-            importlib.import_module(module)
-        worker = pickle.load(sys.stdin.buffer)
-        unwind_on_signals()
-        with worker() as work:
-            reply: tuple[object, object] = None, None
-            while True:
-                pickle.dump(reply, sys.stdout.buffer)
-                sys.stdout.buffer.flush()
-                item = pickle.load(sys.stdin.buffer)
-                try:
-                    reply = work(item), None
-                except (TunerError, MemoryError, OSError) as error:
-                    reply = None, error
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    # A parent's death ends the input and also sends a signal, which may come second.
+    with suppress(KeyboardInterrupt):
+        with suppress(EOFError, BrokenPipeError), collecting_seldom():
+            _answer_requests()
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
     # Nothing is left to clean up, and the parent waits for this process to end.
     os._exit(0)
+
+
+def _answer_requests() -> None:
+    end_with_parent()
+    for module in sys.argv[1:]:
+        importlib.import_module(module)
+    worker = pickle.load(sys.stdin.buffer)
+    unwind_on_signals()
+    with worker() as work:
+        reply: tuple[object, object] = None, None
+        while True:
+            pickle.dump(reply, sys.stdout.buffer)
+            sys.stdout.buffer.flush()
+            item = pickle.load(sys.stdin.buffer)
+            try:
+                reply = work(item), None
+            except (TunerError, MemoryError, OSError) as error:
+                reply = None, error
 
 
 if __name__ == "__main__":

@@ -34,6 +34,8 @@ _FLOW: Mapping[type, str] = {
 class Use(Enum):
     TIMING = auto()
     """Nobody reads its source."""
+    CHECKING = auto()
+    """By itself, before it goes into a module."""
     PACKED = auto()
     """In a module whose weights file holds what the kernel would prepare."""
 

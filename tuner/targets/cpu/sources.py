@@ -37,15 +37,15 @@ class Sources:
         self._assembly = AssemblyPrinter(arch)
 
     def print_kernel(self, kernel: Kernel, symbol: str) -> CpuKernelSource:
-        return self._print(kernel, symbol, PARTS, needs_c=True)
+        return self._print(kernel, symbol, PARTS, shown=PARTS)
 
     def generate_only(
         self, use: Use, tree: Domain, fixed: frozenset[str], symbol: str
     ) -> CpuKernelSource:
-        is_timed = use == Use.TIMING
-        kernel = scalar_loops(tree, fixed, with_prepare=is_timed)
+        kernel = scalar_loops(tree, fixed, with_prepare=use != Use.PACKED)
         kernel = replace(kernel, stages=tuple(map(self._lowered, kernel.stages)))
-        return self._print(kernel, symbol, PARTS if is_timed else ("run",), needs_c=not is_timed)
+        parts = ("run",) if use == Use.PACKED else PARTS
+        return self._print(kernel, symbol, parts, shown=() if use == Use.TIMING else ("run",))
 
     def _lower(self, stage: Stage) -> Stage:
         is_plain = all(own.dtype == DType.FLOAT32 for own in (stage.writes, *stage.reads))
@@ -53,13 +53,14 @@ class Sources:
         return lower_stage(stage, self._arch.intrinsics, preparing_lanes=lanes)
 
     def _print(
-        self, kernel: Kernel, symbol: str, parts: Sequence[str], needs_c: bool
+        self, kernel: Kernel, symbol: str, parts: Sequence[str], shown: Sequence[str]
     ) -> CpuKernelSource:
+        """Parts that are `shown` get their C even if it is not built."""
         memory, assembly = KernelMemory(kernel), {}
         for part in parts if uses_assembly(self._arch) else ():
             with suppress(UnsupportedError):
                 assembly[part] = self._assembly.print_part(symbol, part, memory)
-        in_c = [part for part in parts if needs_c or part not in assembly]
+        in_c = [part for part in parts if part in shown or part not in assembly]
         printer = SteeredPrinter(self._arch, eases_compiling="run" not in assembly)
         return replace(print_kernel(kernel, self._arch, symbol, printer, in_c), assembly=assembly)
 

@@ -234,10 +234,11 @@ def test_kernels_are_checked_singly_where_results_could_hide_a_fault(
 def test_a_wrong_default_in_a_model_is_found_and_replaced(monkeypatch):
     def negated(space, candidate, right=Space.trace):
         trace = right(space, candidate)
-        if (program := trace.program).statements[0].extents == (5, 26):
-            [own] = program.statements
-            program = replace(program, statements=(replace(own, body=call(Op.NEG, own.body)),))
-            trace.tree = replace(trace.tree, program=program)
+        program = trace.program
+        if program.statement(program.outputs[0]).extents == (5, 26):
+            [own] = (statement for statement in program.statements if statement.combine)
+            wrong = program.replacing(own.name, replace(own, body=call(Op.NEG, own.body)))
+            trace.tree = replace(trace.tree, program=wrong)
         return trace
 
     monkeypatch.setattr(Space, "trace", negated)

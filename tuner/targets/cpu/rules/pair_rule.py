@@ -35,8 +35,8 @@ _SCALING_SLOTS = 13
 _SHARING_SLOTS_PER_BYTE = 1.2
 """To write rows that other cores have read, and to read them there again."""
 _FEWEST_FETCHING_ROWS = 24
-_UNHIDDEN_FILL = 0.25
-"""While so many rows use one panel of weights, most of the next arrives."""
+_UNHIDDEN_FILL = 0.6
+"""While so many rows use one panel of weights, part of the next arrives."""
 
 
 def tile_rows(arch: Architecture) -> int:

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import pairwise
 from typing import NamedTuple
 
 INTEGER, VECTOR, MASK = BANKS = range(3)
@@ -177,6 +178,24 @@ class Builder:
             self.constants.append(f".balign {form.bytes}\n{label}: {data}")
             node = self._known[key] = self.constant(form, f"{label}(%rip)")
         return node
+
+    def interleave(self, starts: Sequence[int]) -> None:
+        """Lets the chains of instructions that start there in the current scope take turns.
+
+        A processor looks too few instructions ahead to overlap long chains by itself.
+        """
+        body = self.scopes[-1].body
+        turns: dict[Node, tuple[int, int]] = {}
+        for start, end in pairwise([*starts, len(body)]):
+            turn = 0
+            for at, node in enumerate(body[start:end], start):
+                if not isinstance(node, Node):
+                    return
+                address = node.address
+                reads = (*node.args, *((address.base, address.step) if address else ()))
+                turn = max([turn + 1, *(turns[own][0] for own in reads if own in turns)])
+                turns[node] = turn, at
+        body[starts[0] :] = sorted(turns, key=turns.__getitem__)
 
     def enter(self, is_loop: bool) -> Scope:
         floor = self.scopes[-1].floor if is_loop else self.level + 1

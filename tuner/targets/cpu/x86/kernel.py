@@ -110,7 +110,10 @@ class _Function:
         self._arguments = [Node(simple_form("", INTEGER, 8), 0) for _ in range(3)]
         self._tensors, self._shared, self._piece = self._arguments
         self._values = Values(self._code, arch, Address(self._piece, _BAD_INDEX))
-        self._integers, self._statements = self._values.integers, Statements(self._values)
+        self._integers, self._statements = (
+            self._values.integers,
+            Statements(self._values, arch.vector_registers),
+        )
         field = self._integers.field
         for at, size in enumerate(interface.sizes):
             node = field(field(self._tensors, 8 * interface.sizes_at), 8 * at)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from tuner.base.dtypes import DType
@@ -10,7 +11,7 @@ from tuner.ir import loops as ir
 from tuner.ir.guards import as_bound
 from tuner.ir.size_bounds import is_endless
 from tuner.ir.sizes import value_of
-from tuner.ir.value import FALSE, Const, broadcast, lanes_of
+from tuner.ir.value import FALSE, Call, Const, Load, Op, Take, VectorLoad, broadcast, lanes_of, walk
 from tuner.targets.cpu.architectures import LINE_BYTES
 from tuner.targets.cpu.x86 import memory
 from tuner.targets.cpu.x86.code import Address, Loop, Node, UnsupportedError, simple_form
@@ -21,6 +22,9 @@ from tuner.targets.cpu.x86.vectors import Vectors
 _PREFETCH = simple_form("prefetcht1 {m}")
 _MOST_UNROLLED_STATEMENTS = 4
 _PREFETCHES_PER_STATEMENT = 4
+_POLYNOMIALS = frozenset({Op.EXP, Op.LOG, Op.TANH, Op.ERF, Op.SIGMOID, Op.GELU, Op.SILU, Op.MISH})
+_REGISTERS_PER_CHAIN = 8
+_READS = (Load, Take, VectorLoad)
 
 
 class _Effects(NamedTuple):
@@ -31,8 +35,14 @@ class _Effects(NamedTuple):
     """In statements, with its short loops written out. Infinite if any other is left."""
 
 
+def _has_long_chain(statement: ir.Stmt) -> bool:
+    nodes = walk(statement.value) if isinstance(statement, ir.Store) else ()
+    return any(isinstance(node, Call) and node.op in _POLYNOMIALS for node in nodes)
+
+
 class Statements:
-    def __init__(self, values: Values) -> None:
+    def __init__(self, values: Values, vector_registers: int) -> None:
+        self._chains = vector_registers // _REGISTERS_PER_CHAIN
         self._values, self._code, self._integers = values, values.code, values.integers
         self._frame = values.integers.instruction("mov %rsp, {r.q}")
         self._effects: dict[int, _Effects] = {}
@@ -70,8 +80,30 @@ class Statements:
         self(body)
 
     def _block(self, block: ir.Block) -> None:
-        for statement in block.body:
-            self(statement)
+        for is_long, run in groupby(block.body, _has_long_chain):
+            left = list(run)
+            if not is_long:
+                for statement in left:
+                    self(statement)
+                continue
+            stores = [own for own in left if isinstance(own, ir.Store)]
+            read = {
+                node.tensor
+                for node in ir.value_nodes(ir.Block(tuple(left)))
+                if isinstance(node, _READS)
+            }
+            count = self._chains if read.isdisjoint(own.tensor for own in stores) else 1
+            for at in range(0, len(stores), count):
+                self._store_together(stores[at : at + count])
+
+    def _store_together(self, stores: Sequence[ir.Store]) -> None:
+        starts, nodes = [], []
+        for store in stores:
+            starts.append(len(self._code.scopes[-1].body))
+            nodes.append(self._values(store.value))
+        self._code.interleave(starts)
+        for store, node in zip(stores, nodes, strict=True):
+            self._store_node(store, node)
 
     def _for(self, loop: ir.For) -> None:
         def some(times: int, start: Sum) -> None:
@@ -169,8 +201,11 @@ class Statements:
         self._code.effect(_PREFETCH, self._values.address(statement.tensor, statement.offset))
 
     def _store(self, store: ir.Store) -> None:
+        self._store_node(store, self._values(store.value))
+
+    def _store_node(self, store: ir.Store, node: Node) -> None:
         values, dtype, lanes = self._values, store.value.dtype, lanes_of(store.value)
-        node, at = values(store.value), values.address(store.tensor, store.offset)
+        at = values.address(store.tensor, store.offset)
         if lanes == 1 and dtype != DType.FLOAT32:
             values.scalars.store(at, node, dtype)
         elif dtype not in IN_LANES:

@@ -237,7 +237,7 @@ class Avx512(Vectors):
         return self.instruction("vmovaps {0.v}, {r.v}{{{1.q}}}{{z}}", a, mask)
 
     def extreme(self, op: Op, a: Node, b: Node) -> Node:
-        """NaN if either is."""
-        is_number = self.code.compute(_two_sources("vcmpordps", "", self.bytes, MASK, True), a, a)
+        """NaN if either is. `b` is tested, since a running extreme in `a` is known later."""
+        is_number = self.code.compute(_two_sources("vcmpordps", "", self.bytes, MASK, True), b, b)
         text = f"v{op}ps {{1.v}}, {{r.v}}, {{r.v}}{{{{{{2.q}}}}}}"
-        return self.instruction(text, a, b, is_number, overwrites=0)
+        return self.instruction(text, b, a, is_number, overwrites=0)

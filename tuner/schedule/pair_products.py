@@ -64,7 +64,7 @@ def pair_products(tree: Domain, statement: str, together: int, name: str) -> Dom
     rows = _scaled_rows(new, found, weights)
     safety = _joint_safety(new, found, rows, together)
     (a0, a1, a2), (b0, b1, b2) = rows.parts, weights.parts
-    paired = _add(_mul(_add(a0, b1), _add(a1, b0)), _mul(a2, b2))
+    paired = _add(_mul(a2, b2), _mul(_add(a0, b1), _add(a1, b0)))
     plain = _total([_mul(a0, b0), _mul(a1, b1), _mul(a2, b2)])
     term = _where(call(Op.LT, _number(0), safety), paired, plain)
     sums = new.define("pairs", old.axes, term, Op.ADD, (*found.taps, _steps(found)))()

@@ -35,42 +35,54 @@ from tuner.schedule.tree import Domain
 
 GROUP, LANE, BLOCK, COLUMN = "group", "lane", "block", "column"
 """The new statements' axes, besides the old rows' and `KEY`. A group has `LANE` queries."""
-WIDE, SINGLE = "wide", "single"
+WIDE, SHORT, SINGLE = "wide", "short", "single"
 _REAL = DType.FLOAT32
 _LEAST = -3.4028234663852886e38
 _BARRED = 1e30
 """A bias this far below its row's greatest leaves a weight of zero for any sane score."""
 _MOST_ROWS = 1024
+_FEWEST_SIDE_BY_SIDE = 3
+"""A query by itself costs about as much as six in a vector."""
 
 
-def soften_in_blocks(tree: Domain, statement: str, queries: int, keys: int, name: str) -> Domain:
+def soften_in_blocks(
+    tree: Domain, statement: str, queries: int, keys: int, name: str, short: int = 0
+) -> Domain:
     """Whole groups of so many queries go side by side, as `name_wide`, and the rest one by one.
 
-    Blocks that a group finds masked, before and after those that it sees, are not computed.
+    With `short`, most of that rest goes side by side too: as one group, or if its length is free,
+    in groups of that size. Blocks that a group finds masked, before and after those that it
+    sees, are not computed.
     """
     program, old = editable(tree, statement, name)
     check_prefix(program, name)
     found = find_soft_sum(old, {own.name: own for own in program.statements})
-    if not found or not (1 < queries <= _MOST_ROWS and 1 < keys < 2**32):
+    if not found or not (1 < queries <= _MOST_ROWS and 1 < keys < 2**32 and 0 <= short < queries):
         raise ScheduleError(f"{statement} is no softmax-weighted sum to take in such blocks")
-    axis = found.queries or Axis("", 1)
-    groups, left = axis.size // queries, axis.size % queries
-    forms = [
-        _Form(found, f"{name}_{kind}", count, lanes, start, keys)
-        for kind, count, lanes, start in (
-            (WIDE, groups, queries, 0),
-            (SINGLE, left, 1, groups * queries),
-        )
-        if count != 0
-    ]
-    *wide, body = (form.result(axis.index) for form in forms)
-    if wide:
-        body = call(Op.SELECT, Holds(axis.index - groups * queries), body, *wide)
+    axis, forms = found.queries or Axis("", 1), list[_Form]()
+    start: Size = 0
+    for kind, lanes, count in _groups(axis.size, queries, short):
+        if count != 0:
+            forms.append(_Form(found, f"{name}_{kind}", count, lanes, start, keys))
+        start += count * lanes
+    body = forms[0].result(axis.index)
+    for form in forms[1:]:
+        body = call(Op.SELECT, Holds(axis.index - form.start), form.result(axis.index), body)
     for condition in found.zeroing:
         body = call(Op.SELECT, condition, _real(0), body)
     whole = Statement(statement, old.axes, body, label=old.label)
     added = (own for form in forms for own in form.added)
     return finish(_without_unread(program.replacing(statement, *added, whole)))
+
+
+def _groups(size: Size, queries: int, short: int) -> list[tuple[str, int, Size]]:
+    """Each kind, with its groups' size and their number."""
+    wide, left = (WIDE, queries, size // queries), size % queries
+    if short > 1 and not isinstance(left, int):
+        return [wide, (SHORT, short, left // short), (SINGLE, 1, left % short)]
+    if short and isinstance(left, int) and left >= _FEWEST_SIDE_BY_SIDE:
+        return [wide, (SHORT, left, 1)]
+    return [wide, (SINGLE, 1, left)]
 
 
 class _Form:
@@ -79,7 +91,7 @@ class _Form:
     def __init__(
         self, found: SoftSum, name: str, count: Size, lanes: int, start: Size, keys: int
     ) -> None:
-        self._found, self._name, self._start, self._size = found, name, start, keys
+        self._found, self._name, self.start, self._size = found, name, start, keys
         self.added: list[Statement] = []
         self._group, self._lane = Axis(GROUP, count, "group"), Axis(LANE, lanes, "lane")
         self._heads = tuple(axis for axis in found.rows if axis != found.queries)
@@ -108,7 +120,7 @@ class _Form:
         body = call(Op.SELECT, is_sound, call(Op.MUL, sums, scale), _real(0))
         axes = (*self._heads, self._group, self._lane, replace(column, size=columns))
         self.added.append(Statement(f"{self._name}_result", axes, body, label="result"))
-        place, lanes = query - self._start, self._lane.size
+        place, lanes = query - self.start, self._lane.size
         point = {GROUP: place // lanes, LANE: place % lanes, COLUMN: found.column.index}
         return substitute(self.added[-1].element(), point)
 

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache
+from functools import lru_cache
 from typing import Any, Concatenate, ParamSpec
 
 from pydantic import TypeAdapter, ValidationError
@@ -81,15 +81,17 @@ def replay(program: Program, steps: Iterable[Step]) -> Domain:
         try:
             if not step or not isinstance(step[0], str) or step[0] not in _REPLAYED:
                 raise ScheduleError("no such step")
-            tree = _REPLAYED[step[0]](tree, *_argument_reader(step[0]).validate_python(step[1:]))
+            arguments = _argument_reader(step[0], len(step) - 1).validate_python(step[1:])
+            tree = _REPLAYED[step[0]](tree, *arguments)
         except (ScheduleError, ValidationError) as error:
             reason = error if isinstance(error, ScheduleError) else "wrong arguments"
             raise ScheduleError(f"step {number}, {list(step)!r:.100}: {reason}") from None
     return tree
 
 
-@cache
-def _argument_reader(name: str) -> TypeAdapter[Any]:
-    _, *parameters = inspect.signature(_REPLAYED[name]).parameters.values()
+@lru_cache(4 * len(_REPLAYED))
+def _argument_reader(name: str, given: int) -> TypeAdapter[Any]:
+    _, *every = inspect.signature(_REPLAYED[name]).parameters.values()
+    parameters = (p for at, p in enumerate(every) if at < given or p.default is p.empty)
     arguments: Any = tuple.__class_getitem__(tuple(p.annotation for p in parameters))
     return TypeAdapter(arguments)

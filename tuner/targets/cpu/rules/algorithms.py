@@ -9,12 +9,12 @@ from tuner.ir.layers import DenseLayer, find_dense_layer
 from tuner.ir.program import Program, Statement
 from tuner.ir.sizes import ceil_div
 from tuner.ir.sums import long_sums
-from tuner.ir.value import DOTS, Op, loads
+from tuner.ir.value import DOTS, Op, loads, variables
 from tuner.schedule.codes import find_coded_layer, whole_products
 from tuner.schedule.pack_codes import integer_products, pack_codes
 from tuner.schedule.pair_products import pair_products
 from tuner.schedule.program_steps import inline
-from tuner.schedule.soft_sums import soft_sums
+from tuner.schedule.soft_sums import KEY, soft_sums
 from tuner.schedule.soften_in_blocks import soften_in_blocks
 from tuner.schedule.tensorize import tensorize
 from tuner.schedule.trace import Trace
@@ -25,7 +25,11 @@ from tuner.targets.cpu.rules.matrix_rule import row_axis
 from tuner.targets.cpu.rules.pair_rule import tile_rows
 
 _ATTENTION_BLOCKS = ((32, 128), (48, 192))
-"""Of queries and of keys. Larger ones gain 1%, and skip less of what is masked."""
+"""Of queries and of keys."""
+_LONG_ATTENTION_BLOCK = 96, 384
+"""For keys that outgrow the cache. With a mask it would skip too little."""
+_LONG_KEYS = 1024
+_SHORT_GROUP = 16
 _FEWEST_PAIRED_ROWS = 16
 _MOST_COPIES = 4
 """Pairing stores each row's whole window."""
@@ -82,11 +86,12 @@ def _in_key_blocks(program: Program) -> dict[str, Trace]:
     if not any(statement.combine == Op.MAX for statement in program.statements):
         return {}
     direct, found = simplified(program), {}
-    names = [own.statement.name for own in soft_sums(direct.program)]
-    for queries, keys in _ATTENTION_BLOCKS if names else ():
+    sums = list(soft_sums(direct.program))
+    is_long = all(own.keys.extent >= _LONG_KEYS and KEY not in variables(own.bias) for own in sums)
+    for queries, keys in (*_ATTENTION_BLOCKS, *[_LONG_ATTENTION_BLOCK] * is_long) if sums else ():
         trace = found[f"blocks{queries}x{keys}"] = Trace(direct.tree, direct.steps)
-        for name in names:
-            trace.apply(soften_in_blocks, name, queries, keys, f"{name}_soft")
+        for name in (own.statement.name for own in sums):
+            trace.apply(soften_in_blocks, name, queries, keys, f"{name}_soft", _SHORT_GROUP)
     return found
 
 

@@ -29,6 +29,7 @@ from tuner.schedule.soften_in_blocks import (
     COLUMN,
     GROUP,
     LANE,
+    SHORT,
     SINGLE,
     WIDE,
     soften_in_blocks,
@@ -56,8 +57,8 @@ def soft_rules(
     """Those of the sums that the start has put in blocks, and the program that is left."""
     program, rules, own = start.program, dict[str, Rule[Outline]](), set[str]()
     for step in (step for step in start.steps if step[0] == soften_in_blocks.__name__):
-        for kind, rule in ((WIDE, _WideRule), (SINGLE, _SingleRule)):
-            prefix = f"{step[-1]}_{kind}"
+        for kind, rule in ((WIDE, _WideRule), (SHORT, _WideRule), (SINGLE, _SingleRule)):
+            prefix = f"{step[4]}_{kind}"
             if names := {s.name for s in program.statements if s.name.startswith(f"{prefix}_")}:
                 rules[prefix] = rule(program, prefix, arch, threads)
                 own |= names
@@ -156,12 +157,15 @@ class _FormRule:
         """From the slots that one score takes."""
         scores = math.prod(self.parts["score"].extents) // self.group.extent * max(self.count, 1)
         depth = self.parts["product"].terms + self.column.extent
+        keys_stay_cached = self.parts["power"].axes[-2].extent * depth * 4 <= self.arch.l2_bytes / 2
         return Outline(
             operations=scores * operations,
             loads=scores * reads,
             overhead=scores * depth / self.lanes / plan.rows / plan.vectors / plan.unroll / 4,
             l1_fill_bytes=scores * depth * 4 / max(self.lane.extent, plan.rows),
-            l2_fill_bytes=0,
+            l2_fill_bytes=0
+            if keys_stay_cached
+            else scores * depth * 4 / max(self.lane.extent, plan.rows),
             busiest_share=busiest_share((pieces,), (1,), self.threads, dynamic=True),
             pieces=pieces,
             dynamic=False,

@@ -69,7 +69,7 @@ Tolerance = Annotated[
 ]
 Constants = Annotated[Path | None, Option(help="An .npz file of inputs to fix at compile time.")]
 Direct = Annotated[
-    bool, Option("--no-winograd", help="Compute every convolution and dense layer directly.")
+    bool, Option("--no-winograd", help="Compute every sum of products directly.")
 ]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON document.")]
 Authority = Annotated[

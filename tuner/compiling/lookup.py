@@ -9,6 +9,7 @@ from tuner.base.errors import ScheduleError
 from tuner.compiling.relatives import carried_over, is_relative, unlikeness
 from tuner.compiling.workbench import Workbench, plain
 from tuner.schedule.pair_products import pair_products
+from tuner.schedule.soften_in_pairs import soften_in_pairs
 from tuner.schema.trial import Steps
 from tuner.store.log import Entry, Warn
 from tuner.store.record import Record
@@ -17,6 +18,7 @@ from tuner.targets.target import Target
 from tuner.tasks.task import Task, has_window
 
 _SIMILAR_TRIED = 3
+_PAIRING_STEPS = pair_products.__name__, soften_in_pairs.__name__
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,7 @@ def choices(
         if (entry.record.task_key, entry.record.threads) == (key, threads)
     ]
     for entry in exact:
-        is_paired = any(step[0] == pair_products.__name__ for step in entry.record.steps if step)
+        is_paired = any(step[0] in _PAIRING_STEPS for step in entry.record.steps if step)
         if is_paired and not bench.may_use_winograd:
             needs = "constant weights and Winograd's algorithm"
             yield Choice("default", f"{entry.origin} needs {needs}", None, is_excused=True)

@@ -284,10 +284,13 @@ def _disturbed(key: int, array: Array) -> Array:
     if not (dtype := DType(array.dtype.name)).is_float or np.all(array == np.rint(array)):
         return array
     size = max(_NOISE_EPSILONS * epsilon(dtype.wide), epsilon(dtype))
+    wide, width = array.astype(dtype.wide.value, copy=False), dtype.wide.size
+    factor = np.array(key % 256**width, f"u{width}")
     with np.errstate(all="ignore"):
-        mixed = array.astype(np.float64).view(np.uint64) * np.uint64(key)
-        mixed = (mixed ^ mixed >> np.uint64(32)) * np.uint64(key)
-        return np.asarray(array * (1 + size * (mixed / 2.0**63 - 1))).astype(array.dtype)
+        mixed = wide.view(factor.dtype) * factor
+        mixed = ((mixed ^ mixed >> 4 * width) * factor).view(f"i{width}")
+        noise = mixed.astype(wide.dtype) * (2 * size / 256**width)
+        return np.asarray(wide * (1 + noise)).astype(array.dtype, copy=False)
 
 
 def _far(got: Array, wanted: Array, terms: int) -> Array:

@@ -7,6 +7,8 @@ from tuner.base.dtypes import DType
 from tuner.ir.program import Axis, Program, Statement
 from tuner.ir.value import Call, Load, Op, Value, variables
 
+LONG_KEYS = 1024
+"""From so many on, attention's products may be summed in pairs too."""
 _NARROWEST = 64
 """In columns and in channels."""
 

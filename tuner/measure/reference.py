@@ -10,7 +10,7 @@ import numpy as np
 
 from tuner.base.dtypes import DType
 from tuner.ir.functions import Array
-from tuner.ir.layers import may_have_dense_layer
+from tuner.ir.layers import LONG_KEYS, may_have_dense_layer
 from tuner.ir.program import Program, Statement
 from tuner.ir.subscripts import Integers
 from tuner.ir.sums import has_random_signs, is_filter, long_sums, terms_needed
@@ -106,7 +106,8 @@ def _for_filters(program: Program, launch: Launch) -> Iterator[Problem]:
     depths = [s.work // math.prod(s.extents) for s in filters if len(s.reduce_axes) == 3]
     if program.may_use_winograd and may_have_dense_layer(program):
         depths = depths or [_ROWS_AN_OUTLIER * max(s.terms for s in program.statements)]
-    if launch.constants and depths:
+    peaks = (s.terms for s in program.statements if s.combine == Op.MAX)
+    if depths and (launch.constants or max(peaks, default=0) >= LONG_KEYS):
         probe = replace(launch, outlier_share=1 / (_WINDOWS_AN_OUTLIER * max(depths)))
         evaluator = _evaluator(program, _inputs(program, probe), probe)
         yield Problem(probe, _expected(program, evaluator, launch.seed, _FILTER_TERMS))

@@ -1,13 +1,8 @@
-"""Winograd's inner product, for processors whose adders work beside their multipliers.
+"""The step that sums a dense layer's products in pairs, as `pairing` describes.
 
-`a0*b0 + a1*b1` is `(a0 + b1) * (a1 + b0) - a0*a1 - b0*b1`, and the last two terms are summed once a
-row and once a column. With a third, plain product, two additions and two multiply-adds give three
-terms.
-
-Adding a value to a weight is exact enough only if they are alike in size. So each row, column and
-channel is first scaled by a power of two, which changes no digit. A result then carries the
-rounding of its row's and its column's usual size. That is harmless if many of its terms are of that
-size too. Rows for which a run cannot show this sum the plain products, in the same tile.
+Each row, column and channel is scaled. A result then carries the rounding of its row's and its
+column's usual size. That is harmless if many of its terms are of that size too. Rows for which a
+run cannot show this sum the plain products, in the same tile.
 """
 
 import math
@@ -15,18 +10,32 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 
-from tuner.base.dtypes import DType
 from tuner.base.errors import ScheduleError
 from tuner.ir.index import ZERO, Index, constant
 from tuner.ir.layers import DenseLayer, find_dense_layer
 from tuner.ir.program import Axis, Statement
 from tuner.ir.sizes import ceil_div
-from tuner.ir.value import Const, Holds, Load, Op, Value, all_of, call, substitute
+from tuner.ir.value import Holds, Load, Op, Value, all_of, call, substitute
+from tuner.schedule.pairing import (
+    TERMS,
+    absolute,
+    add,
+    at_most,
+    div,
+    is_before,
+    is_finite,
+    is_zero,
+    mul,
+    nearest_exponent,
+    number,
+    step_of_terms,
+    sub,
+    sum_of,
+    where,
+)
 from tuner.schedule.program_steps import check_prefix, editable, finish
 from tuner.schedule.tree import Domain
 
-TERMS = 3
-"""That one step of the sum takes."""
 _LEAST_VALUE = 2.0**-5
 _LEAST_WEIGHT = 2.0**-6
 """Of their usual sizes. What is smaller does not count as a term of that size."""
@@ -41,7 +50,6 @@ _LINE = 16
 _STAGGER = 2
 """By so many elements each row starts later in its cache line, so that their misses take turns."""
 
-_add, _sub, _mul, _div, _abs = (partial(call, Op(op)) for op in ("add", "sub", "mul", "div", "abs"))
 _Reader = Callable[..., Value]
 
 
@@ -63,13 +71,10 @@ def pair_products(tree: Domain, statement: str, together: int, name: str) -> Dom
     weights = _scaled_weights(new, found)
     rows = _scaled_rows(new, found, weights)
     safety = _joint_safety(new, found, rows, together)
-    (a0, a1, a2), (b0, b1, b2) = rows.parts, weights.parts
-    paired = _add(_mul(a2, b2), _mul(_add(a0, b1), _add(a1, b0)))
-    plain = _total([_mul(a0, b0), _mul(a1, b1), _mul(a2, b2)])
-    term = _where(call(Op.LT, _number(0), safety), paired, plain)
+    term = step_of_terms(call(Op.LT, number(0), safety), rows.parts, weights.parts)
     sums = new.define("pairs", old.axes, term, Op.ADD, (*found.taps, _steps(found)))()
-    surplus = _mul(safety, _add(rows.surplus, weights.surplus))
-    body = _mul(_sub(sums, surplus), _mul(rows.unit, weights.unit))
+    surplus = mul(safety, add(rows.surplus, weights.surplus))
+    body = mul(sub(sums, surplus), mul(rows.unit, weights.unit))
     result = Statement(statement, old.axes, body, label=old.label)
     return finish(program.replacing(statement, *new.made, result))
 
@@ -120,35 +125,35 @@ class _Rows(_Side):
 def _scaled_weights(new: _Statements, found: DenseLayer) -> _Weights:
     """A column or channel of zeros has the scale zero, so its scaled weights may be ones."""
     column, channel, steps, terms = found.column, found.channel, _steps(found), found.terms
-    size, summed, stepped = _abs(found.weight), (*found.taps, channel), (*found.taps, steps)
+    size, summed, stepped = absolute(found.weight), (*found.taps, channel), (*found.taps, steps)
     total = new.define("mass", [column], size, Op.ADD, summed)()
     unit = new.define("unit", [column], _power_near(total, terms, -126, 100))()
-    total = new.define("shares", summed, _finite(_div(size, unit), 1), Op.ADD, [column])()
+    total = new.define("shares", summed, _finite(div(size, unit), 1), Op.ADD, [column])()
     # Changing signs keep the surplus small where all values are positive.
-    flips = call(Op.AND, _is_before(channel, steps.extent), Holds(channel.index % 2 - 1))
+    flips = call(Op.AND, is_before(channel, steps.extent), Holds(channel.index % 2 - 1))
     most = terms.bit_length() + 1
     power = _power_near(total, column.extent, -64, most)
-    gain = new.define("gain", summed, _mul(_where(flips, -1, 1), power))()
+    gain = new.define("gain", summed, mul(where(flips, -1, 1), power))()
 
-    is_zero = call(Op.OR, _is_zero(unit), _is_zero(gain))
-    scaled = _where(is_zero, 1, _div(_div(found.weight, unit), gain))
-    scaled = _where(_is_before(channel, channel.extent), scaled, 1)
+    is_unused = call(Op.OR, is_zero(unit), is_zero(gain))
+    scaled = where(is_unused, 1, div(div(found.weight, unit), gain))
+    scaled = where(is_before(channel, channel.extent), scaled, 1)
     thirds = (substitute(scaled, {channel.name: at}) for at in _places(steps))
     parts = [new.define(f"weights{n}", (*stepped, column), own)() for n, own in enumerate(thirds)]
-    pair = _mul(parts[0], parts[1])
+    pair = mul(parts[0], parts[1])
     cross = new.define("cross", [column], pair, Op.ADD, stepped)()
 
-    small = _total([_where(_at_most(_LEAST_WEIGHT, _abs(part)), 0, 1) for part in parts])
-    largest = reduce(partial(call, Op.MAX), map(_abs, (pair, *parts)))
-    small = _where(_at_most(largest, terms), small, terms)
+    small = sum_of([where(at_most(_LEAST_WEIGHT, absolute(part)), 0, 1) for part in parts])
+    largest = reduce(partial(call, Op.MAX), map(absolute, (pair, *parts)))
+    small = where(at_most(largest, terms), small, terms)
     small = new.define("small", [column], small, Op.ADD, stepped)()
-    needed = _add(small, _number(math.ceil(terms * _SHARE_OF_TERMS)))
+    needed = add(small, number(math.ceil(terms * _SHARE_OF_TERMS)))
     # Gains are taken below one, so that no finite value overflows.
     return _Weights(
         parts,
-        new.define("scale", [column], _mul(unit, _number(2**most)))(),
+        new.define("scale", [column], mul(unit, number(2**most)))(),
         new.define("surplus", [column], _finite(cross, 0))(),
-        new.define("factor", summed, _mul(gain, _number(2**-most)))(),
+        new.define("factor", summed, mul(gain, number(2**-most)))(),
         new.define("needed", (), needed, Op.MAX, [column])(),
     )
 
@@ -156,29 +161,29 @@ def _scaled_weights(new: _Statements, found: DenseLayer) -> _Weights:
 def _scaled_rows(new: _Statements, found: DenseLayer, weights: _Weights) -> _Rows:
     rows, steps, terms = found.rows, _steps(found), found.terms
     summed, (first, second, _) = (*found.taps, found.channel), _places(steps)
-    value = new.define("values", (*rows, *summed), _mul(found.data, weights.gain))
-    energy = new.define("energy", rows, _mul(value(), value()), Op.ADD, summed)()
-    least = call(Op.SQRT, _mul(energy, _number(_LEAST_VALUE**2 / terms)))
-    counts = _where(call(Op.LT, least, _abs(value())), 1, 0)
+    value = new.define("values", (*rows, *summed), mul(found.data, weights.gain))
+    energy = new.define("energy", rows, mul(value(), value()), Op.ADD, summed)()
+    least = call(Op.SQRT, mul(energy, number(_LEAST_VALUE**2 / terms)))
+    counts = where(call(Op.LT, least, absolute(value())), 1, 0)
     count = new.define("count", rows, counts, Op.ADD, summed)()
-    pair = _mul(value(first), value(second))
+    pair = mul(value(first), value(second))
     cross = new.define("crossed", rows, pair, Op.ADD, (*found.taps, steps))()
-    exponent = _exponent(_mul(energy, _number(1 / terms)), 0.5, -_ROW_EXPONENT, _ROW_EXPONENT)
-    inverse = new.define("inverse", rows, call(Op.POW, _number(0.5), exponent))()
+    exponent = nearest_exponent(mul(energy, number(1 / terms)), 0.5, -_ROW_EXPONENT, _ROW_EXPONENT)
+    inverse = new.define("inverse", rows, call(Op.POW, number(0.5), exponent))()
 
-    is_empty = _is_zero(_add(energy, count))
+    is_empty = is_zero(add(energy, count))
     conditions = [
-        _at_most(terms * 4**-_ROW_EXPONENT, energy),
-        _at_most(energy, terms * 4**_ROW_EXPONENT),
-        _at_most(weights.needed, count),
-        _at_most(_abs(cross), _mul(energy, _number(_MOST_SURPLUS / math.sqrt(terms)))),
+        at_most(terms * 4**-_ROW_EXPONENT, energy),
+        at_most(energy, terms * 4**_ROW_EXPONENT),
+        at_most(weights.needed, count),
+        at_most(absolute(cross), mul(energy, number(_MOST_SURPLUS / math.sqrt(terms)))),
     ]
     figures = (
-        _where(is_empty, 0, _div(_number(1), inverse)),
-        _finite(_mul(_mul(cross, inverse), inverse), 0),
-        _where(call(Op.OR, is_empty, all_of(conditions)), 1, 0),
+        where(is_empty, 0, div(number(1), inverse)),
+        _finite(mul(mul(cross, inverse), inverse), 0),
+        where(call(Op.OR, is_empty, all_of(conditions)), 1, 0),
     )
-    return _held_together(new, found, _mul(value(), inverse), figures)
+    return _held_together(new, found, mul(value(), inverse), figures)
 
 
 def _held_together(
@@ -189,10 +194,10 @@ def _held_together(
     width = ceil_div(steps.extent * TERMS + len(figures) - _STAGGER, _LINE) * _LINE + _STAGGER
     place, start = replace(found.channel, size=width), width - len(figures)
     body = figures[-1]
-    for number in reversed(range(len(figures) - 1)):
-        body = _where(_is_before(place, start + number + 1), figures[number], body)
-    body = _where(_is_before(place, start), 0, body)
-    body = _where(_is_before(place, found.channel.extent), scaled, body)
+    for at in reversed(range(len(figures) - 1)):
+        body = where(is_before(place, start + at + 1), figures[at], body)
+    body = where(is_before(place, start), 0, body)
+    body = where(is_before(place, found.channel.extent), scaled, body)
     held = new.define("rows", (*found.rows, *found.taps, place), body)
     first_tap = (ZERO,) * len(found.taps)
     unit, surplus, safety = (held(*first_tap, constant(at)) for at in range(start, width))
@@ -203,7 +208,7 @@ def _joint_safety(new: _Statements, found: DenseLayer, rows: _Rows, together: in
     *outer, row = found.rows
     groups, member = replace(row, size=ceil_div(row.size, together)), Axis("member", together, "i")
     at = groups.index * together + member.index
-    own = _where(Holds(constant(row.size - 1) - at), substitute(rows.safety, {row.name: at}), 1)
+    own = where(Holds(constant(row.size - 1) - at), substitute(rows.safety, {row.name: at}), 1)
     return new.define("safe", (*outer, groups), own, Op.MIN, [member])(row.index // together)
 
 
@@ -216,44 +221,13 @@ def _places(steps: Axis) -> list[Index]:
     return [steps.index + steps.extent * n for n in range(TERMS)]
 
 
-def _exponent(value: Value, power: float, least: int, most: int) -> Value:
-    """Of the power of two that is nearest to that power of the value."""
-    nearest = call(Op.RINT, _mul(call(Op.LOG, value), _number(power / math.log(2))))
-    return call(Op.MIN, call(Op.MAX, nearest, _number(least)), _number(most))
-
-
 def _power_near(total: Value, count: int, least: int, most: int) -> Value:
     """Near the deviation of so many normal values, from their sizes' total. Zero for zeros."""
-    deviation = _mul(total, _number(math.sqrt(math.pi / 2) / count))
-    return _where(
-        _is_zero(total), 0, call(Op.POW, _number(2), _exponent(deviation, 1, least, most))
+    deviation = mul(total, number(math.sqrt(math.pi / 2) / count))
+    return where(
+        is_zero(total), 0, call(Op.POW, number(2), nearest_exponent(deviation, 1, least, most))
     )
 
 
-def _is_before(axis: Axis, end: int) -> Value:
-    return Holds(constant(end - 1) - axis.index)
-
-
-def _is_zero(value: Value) -> Value:
-    return call(Op.EQ, value, _number(0))
-
-
-def _at_most(low: Value | float, high: Value | float) -> Value:
-    """False for NaN."""
-    return call(Op.LE, _number(low), _number(high))
-
-
-def _where(condition: Value, then: Value | float, otherwise: Value | float) -> Value:
-    return call(Op.SELECT, condition, _number(then), _number(otherwise))
-
-
 def _finite(value: Value, otherwise: float) -> Value:
-    return _where(call(Op.LT, _abs(value), _number(math.inf)), value, otherwise)
-
-
-def _total(values: Sequence[Value]) -> Value:
-    return reduce(_add, values)
-
-
-def _number(value: Value | float) -> Value:
-    return Const(float(value), DType.FLOAT32) if isinstance(value, int | float) else value
+    return where(is_finite(value), value, otherwise)

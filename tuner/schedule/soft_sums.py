@@ -25,6 +25,7 @@ KEY = "key"
 DEPTH = "depth"
 """The variables of a `SoftSum`, besides its statement's axes."""
 _MOST_NODES = 400
+_MOST_SLOPE = 1e6
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,12 @@ class SoftSum:
     def bias(self) -> Value:
         """What is added to the score whatever the product is."""
         return _without(self.score, self.product)
+
+    @property
+    def slope(self) -> float:
+        """The number that the score is of the product. Zero if it is no such multiple."""
+        slope = _slope(self.score, self.product)
+        return slope if 1 / _MOST_SLOPE < abs(slope) < _MOST_SLOPE else 0
 
 
 def soft_sums(program: Program) -> Iterator[SoftSum]:
@@ -198,3 +205,12 @@ def _without(score: Value, product: Load) -> Value:
         case Call(Op.SELECT, (condition, *sides)) if product not in walk(condition):
             return call(Op.SELECT, condition, *(_without(side, product) for side in sides))
     return zero
+
+
+def _slope(score: Value, product: Load) -> float:
+    match score:
+        case Call(Op.MUL, (rest, Const(factor)) | (Const(factor), rest)):
+            return _slope(rest, product) * factor
+        case Call(Op.DIV, (rest, Const(divisor))) if divisor:
+            return _slope(rest, product) / divisor
+    return float(score == product)

@@ -54,24 +54,32 @@ def soften_in_blocks(
     in groups of that size. Blocks that a group finds masked, before and after those that it
     sees, are not computed.
     """
+    return softened(tree, statement, queries, keys, name, short, Form)
+
+
+def softened(
+    tree: Domain, statement: str, queries: int, keys: int, name: str, short: int, form: "type[Form]"
+) -> Domain:
+    """Each kind of group takes that form, if it has the lanes for it."""
     program, old = editable(tree, statement, name)
     check_prefix(program, name)
     found = find_soft_sum(old, {own.name: own for own in program.statements})
     if not found or not (1 < queries <= _MOST_ROWS and 1 < keys < 2**32 and 0 <= short < queries):
         raise ScheduleError(f"{statement} is no softmax-weighted sum to take in such blocks")
-    axis, forms = found.queries or Axis("", 1), list[_Form]()
+    axis, forms = found.queries or Axis("", 1), list[Form]()
     start: Size = 0
     for kind, lanes, count in _groups(axis.size, queries, short):
         if count != 0:
-            forms.append(_Form(found, f"{name}_{kind}", count, lanes, start, keys))
+            own = form if lanes >= form.fewest_lanes else Form
+            forms.append(own(found, name, kind, count, lanes, start, keys))
         start += count * lanes
     body = forms[0].result(axis.index)
-    for form in forms[1:]:
-        body = call(Op.SELECT, Holds(axis.index - form.start), form.result(axis.index), body)
+    for later in forms[1:]:
+        body = call(Op.SELECT, Holds(axis.index - later.start), later.result(axis.index), body)
     for condition in found.zeroing:
         body = call(Op.SELECT, condition, _real(0), body)
     whole = Statement(statement, old.axes, body, label=old.label)
-    added = (own for form in forms for own in form.added)
+    added = {made.name: made for each in forms for made in each.added}.values()
     return finish(_without_unread(program.replacing(statement, *added, whole)))
 
 
@@ -85,13 +93,16 @@ def _groups(size: Size, queries: int, short: int) -> list[tuple[str, int, Size]]
     return [wide, (SINGLE, 1, left)]
 
 
-class _Form:
+class Form:
     """The statements for `count` groups of queries from `start` on."""
 
+    fewest_lanes = 1
+
     def __init__(
-        self, found: SoftSum, name: str, count: Size, lanes: int, start: Size, keys: int
+        self, found: SoftSum, name: str, kind: str, count: Size, lanes: int, start: Size, keys: int
     ) -> None:
         self._found, self._name, self.start, self._size = found, name, start, keys
+        self._kind = kind
         self.added: list[Statement] = []
         self._group, self._lane = Axis(GROUP, count, "group"), Axis(LANE, lanes, "lane")
         self._heads = tuple(axis for axis in found.rows if axis != found.queries)
@@ -119,7 +130,8 @@ class _Form:
         scale = self._add("scale", (), call(Op.DIV, _real(1), total))
         body = call(Op.SELECT, is_sound, call(Op.MUL, sums, scale), _real(0))
         axes = (*self._heads, self._group, self._lane, replace(column, size=columns))
-        self.added.append(Statement(f"{self._name}_result", axes, body, label="result"))
+        name = f"{self._name}_{self._kind}_result"
+        self.added.append(Statement(name, axes, body, label="result"))
         place, lanes = query - self.start, self._lane.size
         point = {GROUP: place // lanes, LANE: place % lanes, COLUMN: found.column.index}
         return substitute(self.added[-1].element(), point)
@@ -132,12 +144,9 @@ class _Form:
         # A block of minus infinities must give zeros, not NaN.
         top = call(Op.MAX, top, _real(_LEAST))
         own_top = substitute(top, {BLOCK: self._key.index // self._size})
-        power = self._add("power", (self._key,), call(Op.EXP, call(Op.SUB, score, own_top)))
-        total = self._add("total", (self._block,), self._each(power), Op.ADD, self._term)
         column = Axis(COLUMN, columns, "column")
         value = substitute(found.value, {found.column.name: column.index})
-        term = self._each(call(Op.MUL, power, value))
-        sums = self._add("weighted", (self._block, column), term, Op.ADD, self._term)
+        sums, total = self._weighted(call(Op.EXP, call(Op.SUB, score, own_top)), value, column)
         column = replace(column, size=columns + 2)
         is_total, is_peak = (Holds(column.index - at) for at in (columns, columns + 1))
         body = call(Op.SELECT, is_total, call(Op.SELECT, is_peak, top, total), sums)
@@ -146,23 +155,31 @@ class _Form:
             body = call(Op.SELECT, is_needed, body, unused)
         return self._add("parts", (self._block, column), body)
 
-    def _scores(self) -> Value:
+    def _weighted(self, power: Value, value: Value, column: Axis) -> tuple[Value, Value]:
+        """A block's sums of the values times the powers, and of the powers alone."""
+        power = self._add("power", (self._key,), power)
+        total = self._add("total", (self._block,), self._each(power), Op.ADD, self._term)
+        term = self._each(call(Op.MUL, power, value))
+        return self._add("weighted", (self._block, column), term, Op.ADD, self._term), total
+
+    def _product(self) -> Value:
         found, depth = self._found, replace(self._found.depth, name=DEPTH)
         query = substitute(found.query, self._at_query)
         query = self._add("query", (depth,), query)
         term = substitute(
             call(Op.MUL, query, found.key), {DEPTH: variable("r0") * (depth.extent > 1)}
         )
-        staged: dict[Value, Value] = {}
+        return self._add("product", (self._key,), term, Op.ADD, replace(depth, name="r0"))
+
+    def _scores(self) -> Value:
+        found = self._found
+        staged: dict[Value, Value] = {found.product: self._product()}
         read = (node for node in certain_nodes(found.score) if isinstance(node, Load))
         for load in dict.fromkeys(read) if self._lane.extent > 1 else ():
             # A bias that differs for each query and key is turned, to run along the lanes.
             if load != found.product and variables(load) >= {KEY, *self._at_query}:
                 own = substitute(load, self._at_query)
-                staged[load] = self._add(f"bias{len(staged)}", (self._key,), own)
-        staged[found.product] = self._add(
-            "product", (self._key,), term, Op.ADD, replace(depth, name="r0")
-        )
+                staged[load] = self._add(f"bias{len(staged) - 1}", (self._key,), own)
         score = substitute(rewrite(found.score, staged.get), self._at_query)
         return self._add("score", (self._key,), score)
 
@@ -207,10 +224,16 @@ class _Form:
         return self._define(role, every, body, combine, over)
 
     def _define(
-        self, role: str, axes: Sequence[Axis], body: Value, combine: Op | None, over: Axis | None
+        self,
+        role: str,
+        axes: Sequence[Axis],
+        body: Value,
+        combine: Op | None,
+        over: Axis | None,
+        kind: str = "",
     ) -> Value:
-        name, reduced = f"{self._name}_{role}", (over,) if over else ()
-        label = f"{self._name.rpartition('_')[2]}_{role}"
+        label, reduced = f"{kind or self._kind}_{role}", (over,) if over else ()
+        name = f"{self._name}_{label}"
         self.added.append(
             Statement(name, tuple(axes), body, combine if over else None, reduced, label)
         )

@@ -14,6 +14,7 @@ from tuner.schedule.contraction import stage_contraction
 from tuner.schedule.pack_codes import pack_codes
 from tuner.schedule.pair_products import pair_products
 from tuner.schedule.soften_in_blocks import soften_in_blocks
+from tuner.schedule.soften_in_pairs import soften_in_pairs
 from tuner.schedule.tensorize import pack_terms, tensorize
 from tuner.schedule.tree import Domain, unscheduled
 from tuner.schedule.unfold import unfold
@@ -39,6 +40,7 @@ STEPS: dict[str, Callable[..., Domain]] = {
     "tensorize": tensorize,
     "pack_codes": pack_codes,
     "soften_in_blocks": soften_in_blocks,
+    "soften_in_pairs": soften_in_pairs,
     "update_in_place": update_in_place,
     "tile": loop_steps.tile,
     "reorder": loop_steps.reorder,

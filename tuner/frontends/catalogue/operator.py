@@ -45,7 +45,7 @@ class Operator(BaseModel):
     constant: list[str] | None = None
     """The inputs that will be fixed at compile time. By default, the weights."""
     winograd: bool = True
-    """Whether convolutions and dense layers may use Winograd's algorithms."""
+    """Whether convolutions, dense layers and attention may use Winograd's algorithms."""
     sample_shapes: SampleShapes = Field([])
     """Where sizes are names: for each sample, its inputs' shapes. Tuning aims at them."""
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from tuner.base.errors import ScheduleError
 from tuner.fusion.inlining import simplified
-from tuner.ir.layers import DenseLayer, find_dense_layer
+from tuner.ir.layers import LONG_KEYS, DenseLayer, find_dense_layer
 from tuner.ir.program import Program, Statement
 from tuner.ir.sizes import ceil_div
 from tuner.ir.sums import long_sums
@@ -14,8 +14,9 @@ from tuner.schedule.codes import find_coded_layer, whole_products
 from tuner.schedule.pack_codes import integer_products, pack_codes
 from tuner.schedule.pair_products import pair_products
 from tuner.schedule.program_steps import inline
-from tuner.schedule.soft_sums import KEY, soft_sums
+from tuner.schedule.soft_sums import KEY, SoftSum, soft_sums
 from tuner.schedule.soften_in_blocks import soften_in_blocks
+from tuner.schedule.soften_in_pairs import soften_in_pairs
 from tuner.schedule.tensorize import tensorize
 from tuner.schedule.trace import Trace
 from tuner.search.algorithms import DIRECT, algorithms, inline_into_epilogue
@@ -28,7 +29,8 @@ _ATTENTION_BLOCKS = ((32, 128), (48, 192))
 """Of queries and of keys."""
 _LONG_ATTENTION_BLOCK = 96, 384
 """For keys that outgrow the cache. With a mask it would skip too little."""
-_LONG_KEYS = 1024
+_FEWEST_PAIRED_QUERIES = 512
+"""They share the cost of copying the keys and the values."""
 _SHORT_GROUP = 16
 _FEWEST_PAIRED_ROWS = 16
 _MOST_COPIES = 4
@@ -43,7 +45,7 @@ def cpu_algorithms(program: Program, arch: Architecture, threads: int) -> dict[s
     if coded := _with_packed_codes(program, arch):
         return {DIRECT: coded}
     found = algorithms(program, threads)
-    found |= (in_blocks := _in_key_blocks(program))
+    found |= (in_blocks := _in_key_blocks(program, arch))
     main = max(found[DIRECT].program.statements, key=lambda statement: statement.iterations)
     if in_blocks and main.dtype.is_float:
         return found  # With one product in words, all of attention's scores would be stored.
@@ -82,17 +84,27 @@ def _product_of_codes(bits: int, arch: Architecture) -> Op:
     return Op(min(fitting, key=lambda own: own.slots).computes)
 
 
-def _in_key_blocks(program: Program) -> dict[str, Trace]:
+def _in_key_blocks(program: Program, arch: Architecture) -> dict[str, Trace]:
     if not any(statement.combine == Op.MAX for statement in program.statements):
         return {}
     direct, found = simplified(program), {}
     sums = list(soft_sums(direct.program))
-    is_long = all(own.keys.extent >= _LONG_KEYS and KEY not in variables(own.bias) for own in sums)
-    for queries, keys in (*_ATTENTION_BLOCKS, *[_LONG_ATTENTION_BLOCK] * is_long) if sums else ():
-        trace = found[f"blocks{queries}x{keys}"] = Trace(direct.tree, direct.steps)
+    is_long = all(own.keys.extent >= LONG_KEYS and KEY not in variables(own.bias) for own in sums)
+    ways = [("blocks", soften_in_blocks, sizes) for sizes in _ATTENTION_BLOCKS]
+    if is_long:
+        ways.append(("blocks", soften_in_blocks, _LONG_ATTENTION_BLOCK))
+    may_pair = is_long and program.may_use_winograd and arch.adders != Adders.SHARED
+    if may_pair and all(_attention_may_gain_by_pairs(own) for own in sums):
+        ways.append(("paired_blocks", soften_in_pairs, _LONG_ATTENTION_BLOCK))
+    for way, step, (queries, keys) in ways if sums else ():
+        trace = found[f"{way}{queries}x{keys}"] = Trace(direct.tree, direct.steps)
         for name in (own.statement.name for own in sums):
-            trace.apply(soften_in_blocks, name, queries, keys, f"{name}_soft", _SHORT_GROUP)
+            trace.apply(step, name, queries, keys, f"{name}_soft", _SHORT_GROUP)
     return found
+
+
+def _attention_may_gain_by_pairs(found: SoftSum) -> bool:
+    return bool(found.slope and found.queries and found.queries.extent >= _FEWEST_PAIRED_QUERIES)
 
 
 def _in_pairs(direct: Trace, arch: Architecture) -> Trace | None:

@@ -27,9 +27,9 @@ from tuner.targets.cpu.rules.tile_plan import Packing, Tile, TilePlan, When
 from tuner.targets.cpu.rules.tile_planner import TilePlanner
 from tuner.targets.cpu.rules.tile_steps import apply_tile_plan
 
-_SLOTS = {Adders.OWN: 2.3, Adders.UNKNOWN: 3.2}
+STEP_SLOTS = {Adders.OWN: 2.3, Adders.UNKNOWN: 3.2}
 """For a step of one sum. Where it is not known to gain, it is rated just behind the plain three."""
-_VECTORS = 2
+TILE_VECTORS = 2
 _SCALING_SLOTS = 13
 """For each vector of a row."""
 _SHARING_SLOTS_PER_BYTE = 1.2
@@ -41,7 +41,7 @@ _UNHIDDEN_FILL = 0.6
 
 def tile_rows(arch: Architecture) -> int:
     """The sums take half the registers. The others hold a step's weights, values and factors."""
-    return arch.vector_registers // 2 // _VECTORS
+    return arch.vector_registers // 2 // TILE_VECTORS
 
 
 def pair_rules(
@@ -75,8 +75,8 @@ class _PairPlanner(TilePlanner):
         *_, row, column = self.spatial
         extents = {axis.name: axis.extent for axis in self.spatial}
         sizes = dict.fromkeys(extents, 1)
-        sizes |= {row.name: tile_rows(self.arch), column.name: _VECTORS * self._lanes}
-        return Tile(column, self._lanes, _VECTORS, column, row, sizes, extents)
+        sizes |= {row.name: tile_rows(self.arch), column.name: TILE_VECTORS * self._lanes}
+        return Tile(column, self._lanes, TILE_VECTORS, column, row, sizes, extents)
 
     def _copy(
         self, chooser: Chooser, number: int, tile: Tile, columns_inside: bool, is_grid: bool
@@ -127,7 +127,7 @@ class _PairRule:
         is_fetched_ahead = not plan.columns_inside and rows >= _FEWEST_FETCHING_ROWS
         outline = replace(
             outline,
-            operations=vectors * _SLOTS[planner.arch.adders],
+            operations=vectors * STEP_SLOTS[planner.arch.adders],
             dependent_steps=2 * outline.dependent_steps,
             l2_fill_bytes=outline.l2_fill_bytes * (_UNHIDDEN_FILL if is_fetched_ahead else 1),
             copying=scaling[when],

@@ -22,6 +22,7 @@ from tuner.ir.value import loads
 from tuner.schedule.access import accesses
 from tuner.schedule.codes import period
 from tuner.schedule.loop_steps import compute_at, parallel, reorder, tile, unroll, vectorize
+from tuner.schedule.pairing import TERMS
 from tuner.schedule.program_steps import stage_write
 from tuner.schedule.soft_sums import DEPTH, KEY
 from tuner.schedule.soften_in_blocks import (
@@ -34,6 +35,7 @@ from tuner.schedule.soften_in_blocks import (
     WIDE,
     soften_in_blocks,
 )
+from tuner.schedule.soften_in_pairs import soften_in_pairs
 from tuner.schedule.trace import Trace
 from tuner.search.chooser import Chooser
 from tuner.search.rule import Apply, Rule
@@ -41,12 +43,14 @@ from tuner.targets.cpu.architectures import Architecture
 from tuner.targets.cpu.estimate import Outline
 from tuner.targets.cpu.rules import streaming
 from tuner.targets.cpu.rules.blocks import busiest_share
+from tuner.targets.cpu.rules.pair_rule import STEP_SLOTS, TILE_VECTORS, tile_rows
 
+_STEPS = soften_in_blocks.__name__, soften_in_pairs.__name__
 _TERMS = "r0"
 _MOST_ROWS = 8
 _SOFTMAX_SLOTS = 14
 _HORIZONTAL_SLOTS = 9
-_PER_BLOCK = ("weighted", "total", "power", "top", "score")
+_PER_BLOCK = ("weighted", "cross", "total", "power", "top", "score")
 _PER_GROUP = ("scale", "sums", "share", "peak")
 """Both with readers first, the order in which statements can move into a loop."""
 
@@ -56,10 +60,11 @@ def soft_rules(
 ) -> tuple[dict[str, Rule[Outline]], Program]:
     """Those of the sums that the start has put in blocks, and the program that is left."""
     program, rules, own = start.program, dict[str, Rule[Outline]](), set[str]()
-    for step in (step for step in start.steps if step[0] == soften_in_blocks.__name__):
+    for step in (step for step in start.steps if step[0] in _STEPS):
         for kind, rule in ((WIDE, _WideRule), (SHORT, _WideRule), (SINGLE, _SingleRule)):
             prefix = f"{step[4]}_{kind}"
             if names := {s.name for s in program.statements if s.name.startswith(f"{prefix}_")}:
+                rule = _PairedRule if f"{prefix}_safe" in names else rule
                 rules[prefix] = rule(program, prefix, arch, threads)
                 own |= names
     if not own:
@@ -111,7 +116,8 @@ class _FormRule:
             if "needed" in self.parts:
                 self._arrange_flags(trace)
 
-        trace.apply(stage_write, self.name("weighted"), self.name("tile"))
+        if "tile" not in self.parts:
+            trace.apply(stage_write, self.name("weighted"), self.name("tile"))
         return arrange_all
 
     def _arrange_flags(self, trace: Trace) -> None:
@@ -146,7 +152,8 @@ class _FormRule:
 
     def move(self, trace: Trace, roles: Sequence[str], host: str, loop: str) -> None:
         for role in roles:
-            trace.apply(compute_at, self.name(role), self.name(host), loop)
+            if role in self.parts or role == "tile":
+                trace.apply(compute_at, self.name(role), self.name(host), loop)
 
     @property
     def count(self) -> int:
@@ -215,7 +222,26 @@ class _WideRule(_FormRule):
         self.move(trace, ["product"], "score", f"{KEY}.0")
         self.move(trace, (*_PER_GROUP, "parts"), "result", f"{GROUP}.0")
         self.move(trace, (*_PER_BLOCK, *copies), "parts", f"{BLOCK}.0")
-        self.move(trace, ["query"], "result", f"{GROUP}.0")
+        self.move(trace, ("safe", "size", "query"), "result", f"{GROUP}.0")
+
+
+class _PairedRule(_WideRule):
+    def plan(self, chooser: Chooser) -> _Plan:
+        return _Plan(tile_rows(self.arch), TILE_VECTORS, 1)
+
+    def outline(self, plan: _Plan) -> Outline:
+        steps = (self.parts["product"].terms + self.column.extent / TERMS) / self.lanes
+        operations = steps * STEP_SLOTS[self.arch.adders] + _SOFTMAX_SLOTS / self.lanes
+        reads = steps * TERMS * (plan.rows + plan.vectors) / (plan.rows * plan.vectors)
+        pieces = math.prod(axis.extent for axis in (*self.heads, self.group))
+        return self.rated(plan, operations, reads, pieces)
+
+    def arrange(self, plan: _Plan, trace: Trace) -> None:
+        whole = LANE, ceil_div(self.lane.extent, self.lanes)
+        for role in ("size", "cross"):
+            self.nest(trace, role, [_TERMS, LANE], vector=whole)
+        self.nest(trace, "safe", [_TERMS], vector=(_TERMS, 1))
+        super().arrange(plan, trace)
 
 
 class _SingleRule(_FormRule):

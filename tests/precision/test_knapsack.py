@@ -23,7 +23,7 @@ def search(tolerance, aside=error, costs=COSTS, shares=(1,)):
     def seen(mix):
         return [share * error(mix) for share in shares]
 
-    judges = Judges(lambda mix: [error(mix)], seen, lambda mix: [aside(mix)])
+    judges = Judges(lambda at, mix: [seen(mix)[at]], seen, lambda mix: [aside(mix)])
     return Search(costs, ["layer"] * len(costs), judges, tolerance, 100)
 
 
@@ -46,6 +46,7 @@ def test_samples_that_are_kept_aside_can_veto():
         ([1, 1, 1], 1.17, 1.18),
         ([0.001, 0.95, 0.95, 1], 1.17, 1.18),
         ([0.4, 0.5, 0.6, 0.7, 1], 2, 2.5),
+        ([0.4, 0.5, 0.6, 0.8, 0.9, 0.95, 1], 2.5, 3),
         ([1e-9, 1e-9, 1], 3, 3),
         ([0, 0, 1], 3, 3),
         ([0, 0], 0, 0),
@@ -59,6 +60,15 @@ def test_the_more_the_samples_differ_the_more_is_feared_of_others(errors, least,
 def test_samples_that_differ_much_leave_room_for_a_worse_one():
     alike, varied = (next(search(0.1, shares=s).mixes()) for s in ([1, 1, 1], [0.3, 0.5, 1]))
     assert 2.5 * error(varied) <= 0.1 < 2.5 * error(alike)
+
+
+def test_layers_are_judged_on_the_sample_that_suffers_most():
+    def seen(mix):
+        return [0.01 * mix.count(BYTES) ** 0.5, error(mix)]
+
+    judges = Judges(lambda at, mix: [seen(mix)[at]], seen, seen)
+    found = next(Search([COSTS[1]] * 6, ["layer"] * 6, judges, 0.1, 100).mixes())
+    assert [own == BYTES for own in found] == [own == 1 for own in SENSITIVITIES]
 
 
 def test_the_last_resort_is_float32():

@@ -86,6 +86,21 @@ def test_features_that_the_samples_lack_are_not_clamped(precision):
     assert relative_error(got["y"], onnx_runtime(proto, feeds)["y"]) < 0.02
 
 
+@pytest.mark.parametrize("precision", [Precision.INT8, Precision.INT8_SMOOTH])
+def test_rounded_weights_leave_no_bias_in_a_mean(precision):
+    text = """(float[2000,64] x) => (float[64] y) {
+        each = MatMul(x, w)
+        y = ReduceMean<keepdims=0>(each, rows)
+    }"""
+    proto = model(text, w=(64, 64), rows=np.array([0]))
+    arrays = np.random.default_rng(0).uniform(0, 1, (7, 2000, 64)) * np.linspace(0.3, 1, 64)
+    *given, feeds = ({"x": x} for x in arrays.astype(np.float32))
+    search = PrecisionSearch(Given(proto, samples=given, tolerance=0.5), None)
+    got = search.on_this_processor(search.model_in([precision])).run(feeds)
+    # Uncorrected, it is 0.004.
+    assert 1e-5 < relative_error(got["y"], onnx_runtime(proto, feeds)["y"]) < 5e-4
+
+
 def test_the_sensitive_layer_keeps_more_bits(lower_is_faster, tmp_path):
     tuner.compile(network(), samples=samples(), tolerance=0.04).save(tmp_path)
     module = tuner.load(tmp_path)

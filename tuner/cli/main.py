@@ -68,9 +68,7 @@ Tolerance = Annotated[
     Option(help="Allow float outputs this relative error, such as 0.02. Needs --sample."),
 ]
 Constants = Annotated[Path | None, Option(help="An .npz file of inputs to fix at compile time.")]
-Direct = Annotated[
-    bool, Option("--no-winograd", help="Compute every sum of products directly.")
-]
+Direct = Annotated[bool, Option("--no-winograd", help="Compute every sum of products directly.")]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON document.")]
 Authority = Annotated[
     Path | None, Option(metavar="FILE", help="A private authority's certificate to trust, as PEM.")

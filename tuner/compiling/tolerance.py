@@ -130,9 +130,10 @@ class PrecisionSearch:
             self._calibration.seen,
             self._calibration.kept_aside,
         )
-        judges = Judges(*(cache(partial(judge, cases)) for cases in (seen[:1], seen, aside)))
+        on_all = (cache(partial(judge, cases)) for cases in (seen, aside))
+        judges = Judges(lambda at, mix: judge([seen[at]], mix), *on_all)
         start = time.monotonic()
-        judges.on_one((Precision.FLOAT32,) * len(self.layers))
+        judges.on_one(0, (Precision.FLOAT32,) * len(self.layers))
         most_runs = int(seconds / (time.monotonic() - start))
         costs, kinds = self._costs(self.switchable_tasks, times), [own.label for own in self.layers]
         search = Search(costs, kinds, judges, self.tolerance, most_runs)

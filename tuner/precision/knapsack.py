@@ -23,6 +23,7 @@ _Squares = dict[tuple[int, Precision], float]
 _MARGIN = 0.85
 """Of the tolerance, on the samples that the search sees. Others may be a little worse."""
 _DEVIATIONS = 4
+_QUARTILES_A_DEVIATION = 1 / statistics.NormalDist().inv_cdf(0.75)
 _MOST_SURPRISE = 3
 """How many times the worst sample's error an unseen input's is ever taken to be."""
 _SMALLEST_GAIN = 0.97
@@ -37,7 +38,8 @@ _HUGE = 1e3
 class Judges:
     """Each runs a mix, and gives its error on each of those samples."""
 
-    on_one: Callable[[Choices], Errors]
+    on_one: Callable[[int, Choices], Errors]
+    """The one at that position among those that are seen."""
     on_seen: Callable[[Choices], Errors]
     on_kept_aside: Callable[[Choices], Errors]
 
@@ -47,9 +49,12 @@ def feared_error(errors: Errors) -> float:
     worst, usual = max(errors), statistics.median(errors)
     if not 0 < usual <= worst < math.inf:
         return _MOST_SURPRISE * worst
-    # On a logarithmic scale, and upwards only: samples that are easy tell nothing about hard ones.
-    squares = [math.log(error / usual) ** 2 for error in errors if error >= usual]
-    likely = usual * math.exp(_DEVIATIONS * math.sqrt(statistics.fmean(squares)))
+    # On a logarithmic scale. A few very easy samples tell nothing about hard ones, so those below
+    # the usual error count only through a median.
+    logs = [math.log(max(error / usual, 1 / _HUGE)) for error in errors]
+    upwards = math.sqrt(statistics.fmean(own**2 for own in logs if own >= 0))
+    either_way = statistics.median(map(abs, logs)) * _QUARTILES_A_DEVIATION
+    likely = usual * math.exp(_DEVIATIONS * max(upwards, either_way))
     return min(max(likely, worst / _MARGIN), _MOST_SURPRISE * worst)
 
 
@@ -76,7 +81,8 @@ class Search:
         fastest = min(self._fastest(), key=self._feared)
         if self._passes(fastest):
             yield fastest
-        *path, in_float32 = self._path(self._squares())
+        hardest = self.errors[fastest].index(max(self.errors[fastest]))
+        *path, in_float32 = self._path(self._squares(hardest))
         while path := path[bisect_left(path, True, key=self._is_close) :]:
             if self._passes(path[0]):
                 yield path[0]
@@ -111,7 +117,7 @@ class Search:
                 twin if p in twins and twin in self._gainful(n) else p for n, p in enumerate(mix)
             )
 
-    def _squares(self) -> _Squares:
+    def _squares(self, sample: int) -> _Squares:
         """Of the error that each layer causes in each precision, with all others in float32."""
         order = sorted(range(len(self.costs)), key=self.kinds.__getitem__)
         takers = {p: [n for n in order if p in self._gainful(n)] for p in Precision}
@@ -126,7 +132,7 @@ class Search:
         squares: _Squares = {(n, Precision.FLOAT32): 0.0 for n in order}
         for precision, group in counting("measuring each layer's error", groups, len(groups)):
             mix = tuple(precision if n in group else Precision.FLOAT32 for n in range(len(order)))
-            error = min(*self.judges.on_one(mix), _HUGE)
+            error = min(*self.judges.on_one(sample, mix), _HUGE)
             squares |= {(n, precision): error**2 / len(group) for n in group}
         return squares
 

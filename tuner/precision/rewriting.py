@@ -38,6 +38,10 @@ class Range:
     peaks: Array
     """The greatest magnitude in each of its channels, or in all of it."""
     is_signed: bool
+    totals: Array
+    """The sum of each channel's values."""
+    count: int
+    """How many values each channel had."""
 
 
 def data_name(layer: Layer) -> str:
@@ -133,8 +137,12 @@ class _Rewriter:
         codes = self._once((x, along, is_smooth), lambda: self._graph.define(x.shape, rounded))
         spread = with_item([1] * layer.weights.ndim, across, len(steps))
         weights, scales = _as_codes(layer.weights * shares.reshape(spread), layer.summed)
-        sums = self._sums(layer, codes, self._graph.constant(weights))
-        return sums.to(x.dtype) * self._by_column(layer, scales * np.float32(peak / greatest))
+        sums = self._sums(layer, codes, self._graph.constant(weights)).to(x.dtype)
+        # What the weights' rounding loses on average is added back: no later mean would remove it.
+        lost = layer.weights - weights * scales / shares.reshape(spread)
+        means = (seen.totals / max(seen.count, 1)).astype(np.float32).reshape(spread)
+        bias = self._by_column(layer, (lost * means).sum(layer.summed, np.float32, keepdims=True))
+        return sums * self._by_column(layer, scales * np.float32(peak / greatest)) + bias
 
     def _in_blocks(self, layer: Layer, x: Tensor) -> Term:
         def weight(at: Point) -> Term:

@@ -100,8 +100,10 @@ def _range_of(layer: Layer, data: Array) -> Range:
     others = tuple(d for d in range(data.ndim) if not layer.channels or d != layer.channels[0])
     data = np.nan_to_num(data, posinf=0, neginf=0)
     least, greatest = data.min(others, initial=0), data.max(others, initial=0)
-    return Range(np.maximum(greatest, -least).reshape(-1), bool((least < 0).any()))
+    peaks, totals = np.maximum(greatest, -least).reshape(-1), data.sum(others, float).reshape(-1)
+    return Range(peaks, bool((least < 0).any()), totals, data.size // max(totals.size, 1))
 
 
 def _joined(a: Range, b: Range) -> Range:
-    return Range(np.maximum(a.peaks, b.peaks), a.is_signed or b.is_signed)
+    peaks = np.maximum(a.peaks, b.peaks)
+    return Range(peaks, a.is_signed or b.is_signed, a.totals + b.totals, a.count + b.count)

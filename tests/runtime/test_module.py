@@ -60,6 +60,18 @@ def test_any_memory_layout_gives_the_same_values(module):
         assert_close(module.run({"x": x}), expected())
 
 
+@pytest.mark.parametrize(
+    "keep",
+    [lambda out: out[0, 3:5], memoryview, np.from_dlpack, lambda out: out.view(np.recarray)],
+)
+def test_a_later_run_changes_no_view_of_a_result(module, keep):
+    kept = keep(module.run({"x": X})["out"])
+    before = np.array(kept)
+    module.run({"x": -X})["out"].shape = (-1,)
+    assert_close(module.run({"x": 2 * X}), expected(2 * X))
+    np.testing.assert_array_equal(kept, before)
+
+
 def test_outputs_are_fresh_unless_given(module):
     first, second = module.run({"x": X})["out"], module.run({"x": -X})["out"]
     np.testing.assert_array_equal(first, -second)

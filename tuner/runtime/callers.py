@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from tuner.base.addresses import address_of, aligned_bytes, aligned_empty, pointer_array
+from tuner.base.addresses import Results, address_of, aligned_bytes, aligned_empty, pointer_array
 from tuner.base.errors import InputError
 from tuner.runtime.manifest import Manifest
 from tuner.targets.kind import Array, Loaded, Signature, SizedCaller
@@ -20,7 +20,10 @@ class StaticCaller:
         self._sources = pointer_array([0] * len(manifest.inputs))
         self._destinations = pointer_array([0] * len(manifest.outputs))
         outputs = (spec.with_shape(spec.shape) for spec in manifest.outputs)
-        self._outputs = [(t.name, t.shape, np.dtype(t.dtype), t.bytes) for t in outputs]
+        self._outputs = [
+            (at, t.name, Results(t.shape, np.dtype(t.dtype), t.bytes))
+            for at, t in enumerate(outputs)
+        ]
 
     def run(
         self, inputs: Sequence[Array], results: dict[str, Array], times: list[float] | None = None
@@ -28,11 +31,11 @@ class StaticCaller:
         """Adds the results that are missing. Returns whether every index was in range."""
         for position, array in enumerate(inputs):
             self._sources[position] = address_of(array)
-        for position, (name, shape, dtype, size) in enumerate(self._outputs):
+        for position, name, own in self._outputs:
             if name in results:
                 address = address_of(results[name])
             else:
-                results[name], address = aligned_empty(shape, dtype, size)
+                results[name], address = own.new()
             self._destinations[position] = address
         if times is None:
             return self.library.run(self._sources, self._destinations, self._workspace_address)

@@ -82,19 +82,9 @@ class Module:
 
         `seed` makes a model's random operators repeatable, in this run and this thread's next ones.
         """
-        return self._run(inputs, out, seed, None)
-
-    def _run(
-        self,
-        inputs: Mapping[str, Any],
-        out: Mapping[str, Any] | None,
-        seed: int | None,
-        times: list[float] | None,
-    ) -> dict[str, NDArray[Any]]:
-        caller: StaticCaller | FreeCaller | None = getattr(self._callers, "own", None)
-        if caller is None:
+        if (caller := getattr(self._callers, "own", None)) is None:
             caller = self._callers.own = self._new_caller()
-        return self._ports.run(caller, inputs, out, seed, times)
+        return self._ports.run(caller, inputs, out, seed)
 
     def stream(self) -> Stream:
         """Starts a sequence of runs with a state of its own. It shares the module's weights."""
@@ -170,7 +160,7 @@ def profile(module: Module, inputs: Mapping[str, Any], runs: int) -> list[list[f
     module.run(held)
     samples: list[list[float]] = [[] for _ in range(runs)]
     for times in samples:
-        module._run(held, None, None, times)
+        module._ports.run(module._callers.own, held, None, None, times)
     return samples
 
 

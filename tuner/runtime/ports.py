@@ -22,7 +22,10 @@ class Ports:
         self._manifest, counts = manifest, manifest.lengths.values()
         self.inputs = {tensor.name: tensor for tensor in inputs}
         self.outputs = {tensor.name: tensor for tensor in outputs if tensor.name not in counts}
-        self._inputs = [(t, np.dtype(t.dtype), not isinstance(t, TensorInfo)) for t in inputs]
+        self._inputs = [
+            (t, t.name, t.shape, np.dtype(t.dtype), not isinstance(t, TensorInfo)) for t in inputs
+        ]
+        self._lengths = tuple(manifest.lengths.items())
         self._input_names = self.inputs.keys()
 
     def run(
@@ -36,13 +39,11 @@ class Ports:
         if type(inputs) is not dict or inputs.keys() != self._input_names:
             self._check_names(inputs)
         given = []
-        for tensor, dtype, is_free in self._inputs:
-            array = inputs[tensor.name]
+        for tensor, name, shape, dtype, is_free in self._inputs:
+            array = inputs[name]
             is_plain = type(array) is np.ndarray and array.flags.carray and array.dtype is dtype
             # The library checks free sizes itself.
-            if not is_plain or (
-                array.ndim != len(tensor.shape) if is_free else array.shape != tensor.shape
-            ):
+            if not is_plain or (array.ndim != len(shape) if is_free else array.shape != shape):
                 array = arrays.readable(array, tensor)
             given.append(array)
         results = {} if out is None else self._given_outputs(out, given)
@@ -51,7 +52,7 @@ class Ports:
         if not caller.run(given, results, times):
             by_name = dict(zip(self._input_names, given, strict=True))
             raise InputError(self._describe_bad_index(by_name))
-        for name, count in self._manifest.lengths.items():
+        for name, count in self._lengths:
             results[name] = results[name][: results.pop(count).item()]
         return results
 

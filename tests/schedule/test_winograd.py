@@ -1,5 +1,7 @@
 import itertools
+import os
 import random
+import re
 from pathlib import Path
 
 import numpy as np
@@ -18,23 +20,38 @@ from tuner.search.space import ALGORITHM, Space
 from tuner.targets.backend import backend_for
 
 CONV = {"op": "conv2d", "n": 1, "c": 32, "h": 20, "w": 20, "k": 32, "kernel": 3, "pad": 1}
+CONV |= {"stride": 1, "groups": 1}
+SEEDS = range(*map(int, os.environ.get("FUZZ_SEEDS", "0:16").split(":")))
 LARGEST_ERRORS = {"winograd2": 1e-6, "winograd4": 3e-6}
 
 
 def channels_last(spec):
     n, c, h, w, k, (top, left, bottom, right) = (spec[f] for f in ("n", "c", "h", "w", "k", "pad"))
-    y, x = f"h + i - {top}", f"w + j - {left}"
-    pixel = f"where(0 <= {y} < {h} and 0 <= {x} < {w}, x[n, {y}, {x}, c], 0)"
-    shapes = {"x": [n, h, w, c], "weight": [k, c, 3, 3]}
-    shapes["out"] = [n, h + top + bottom - 2, w + left + right - 2, k]
+    step, groups = spec["stride"], spec["groups"]
+    y, x = f"{step} * h + i - {top}", f"{step} * w + j - {left}"
+    channel = f"k // {k // groups} * {c // groups} + c" if groups > 1 else "c"
+    pixel = f"where(0 <= {y} < {h} and 0 <= {x} < {w}, x[n, {y}, {x}, {channel}], 0)"
+    shapes = {"x": [n, h, w, c], "weight": [k, c // groups, 3, 3]}
+    shapes["out"] = [n, (h + top + bottom - 3) // step + 1, (w + left + right - 3) // step + 1, k]
     return {"op": "expr", "source": f"out[n,h,w,k] += weight[k,c,i,j] * {pixel}", "shapes": shapes}
 
 
-@pytest.mark.parametrize("seed", range(8))
+def exactly(spec, x, weight):
+    with np.errstate(invalid="ignore"):
+        steps = [spec["stride"]] * 2
+        return convolve(x.astype(float), weight, steps, spec["pad"], [1, 1], spec["groups"])
+
+
+@pytest.mark.parametrize("seed", SEEDS)
 def test_any_shape_layout_and_schedule_stays_within_the_stated_error(seed):
     rng, algorithm = random.Random(seed), list(LARGEST_ERRORS)[seed % 2]
     spec = CONV | {"n": rng.randint(1, 2), "c": rng.choice([16, 19, 256]), "k": rng.randint(16, 50)}
     spec |= {"h": rng.randint(4, 15), "w": rng.randint(4, 15), "pad": rng.choices(range(3), k=4)}
+    if seed >= 8:
+        groups, most = rng.choice([1, 1, 2, 3]), rng.choice([15, 90])
+        spec |= {"groups": groups, "c": groups * rng.choice([16, 19]), "stride": 1 + (groups == 1)}
+        spec |= {"k": groups * rng.choice([16, 24, 48, 70])}
+        spec |= {side: rng.randint(most // 2, most) for side in "hw"}
     is_last, arch = seed % 4 > 1, rng.choice(RUNNABLE[:2])
     task = operator_task(channels_last(spec) if is_last else spec)
     space = Space(task.program, backend_for(arch), 2)
@@ -46,13 +63,12 @@ def test_any_shape_layout_and_schedule_stays_within_the_stated_error(seed):
     else:
         got = run_program(task, tree, arch, inputs)["out"]
     x, got = (np.moveaxis(a, 3, 1) if is_last else a for a in (inputs["x"], got))
-    expected = convolve(x.astype(float), inputs["weight"], [1, 1], spec["pad"], [1, 1], 1)
-    assert relative_error(got, expected) < LARGEST_ERRORS[algorithm]
+    assert relative_error(got, exactly(spec, x, inputs["weight"])) < LARGEST_ERRORS[algorithm]
 
 
 @pytest.mark.parametrize(
     "change",
-    [{"stride": 2}, {"dilation": 2}, {"groups": 2}, {"kernel": [3, 5]}, {"winograd": False}],
+    [{"stride": 3}, {"stride": [1, 2]}, {"dilation": 2}, {"kernel": [3, 5]}, {"winograd": False}],
 )
 def test_other_convolutions_have_one_algorithm_and_refuse_the_step(change):
     program = operator_task(CONV | change).program
@@ -68,6 +84,9 @@ def test_other_convolutions_have_one_algorithm_and_refuse_the_step(change):
         ({"h": 7, "w": 10, "pad": [0, 2, 1, 1]}, True, "winograd2"),
         # With one tile an image, the padded copy is made inside the transform.
         ({"n": 3, "h": 4, "w": 4, "k": 19}, False, "winograd4"),
+        ({"h": 13, "stride": 2}, False, "winograd4"),
+        ({"h": 12, "w": 9, "stride": 2, "pad": [0, 1, 1, 0]}, True, "winograd2"),
+        ({"n": 9, "h": 10, "w": 9, "groups": 2}, True, "winograd4"),
     ],
 )
 def test_an_outlier_anywhere_leaves_the_results_that_do_not_see_it_alone(
@@ -77,7 +96,7 @@ def test_an_outlier_anywhere_leaves_the_results_that_do_not_see_it_alone(
     task = operator_task(channels_last(spec) if is_last else spec)
     space, fixed = Space(task.program, backend_for(arch), 2), task.program.constant_inputs
     [default] = (candidate for candidate in space.defaults if candidate.algorithm == algorithm)
-    weight = rng.standard_normal((spec["k"], spec["c"], 3, 3), np.float32)
+    weight = rng.standard_normal((spec["k"], spec["c"] // spec["groups"], 3, 3), np.float32)
     plan = backend_for(arch).plan_alone(task, space.trace(default).tree, fixed)
     library = load_plan(plan, arch, [weight])
     sizes = itertools.cycle([100, 350, 600, 1e4, 1e6, -1e9, 1e30, np.inf, np.nan])
@@ -85,16 +104,12 @@ def test_an_outlier_anywhere_leaves_the_results_that_do_not_see_it_alone(
         *np.indices((spec["h"], spec["w"])).reshape(2, -1), sizes, strict=False
     ):
         x = rng.standard_normal([spec[field] for field in "nchw"], np.float32)
-        x[-1, 5, row, column] = size
-        with np.errstate(invalid="ignore"):
-            expected = convolve(x.astype(float), weight, [1, 1], spec["pad"], [1, 1], 1)
+        x[-1, 21, row, column] = size
+        expected, spot = exactly(spec, x, weight), np.zeros_like(x)
+        spot[-1, 21, row, column] = 1
         given = np.moveaxis(x, 1, 3).copy() if is_last else x
         got = run_loaded(task, library, [given])["out"]
-        got, is_far = np.moveaxis(got, 3, 1) if is_last else got, np.ones(expected.shape, bool)
-        top, left = (
-            max(at + pad - 2, 0) for at, pad in zip((row, column), spec["pad"], strict=False)
-        )
-        is_far[-1, :, top : row + spec["pad"][0] + 1, left : column + spec["pad"][1] + 1] = False
+        got, is_far = np.moveaxis(got, 3, 1) if is_last else got, exactly(spec, spot, weight) == 0
         np.testing.assert_allclose(got[is_far], expected[is_far], 0, 1e-3)
         np.testing.assert_allclose(
             got, expected, 0, 1e-3 + 1e-5 * np.nan_to_num(abs(size), posinf=0)
@@ -124,6 +139,28 @@ def test_a_channel_with_small_weights_does_not_hide_an_outlier_in_another():
     got = tuner.compile(CONV, constants={"weight": weight}).run({"x": x})["out"]
     expected = convolve(x.astype(float), weight, [1, 1], [1] * 4, [1, 1], 1)
     np.testing.assert_allclose(got[..., 2:], expected[..., 2:], 0, 1e-3)
+
+
+@pytest.mark.parametrize(("stride", "groups"), [(1, 1), (2, 1), (1, 4)])
+def test_a_large_image_of_any_size_is_transformed_a_block_at_a_time(stride, groups):
+    text = f"""(float[n,64,h,w] x) => (float[n,64,p,q] y) {{
+        a = Conv(x, w1)
+        b = Conv<pads=[1,1,1,1], strides=[{stride},{stride}], group={groups}>(a, w2)
+        c = Relu(b)
+        y = Conv(c, w1)
+    }}"""
+    proto, rng = (
+        model(text, w1=(64, 64, 1, 1), w2=(64, 64 // groups, 3, 3)),
+        np.random.default_rng(0),
+    )
+    sample = {"x": np.zeros((1, 64, 160, 160), np.float32)}
+    (module := tuner.compile(proto, samples=[sample], threads=2)).save("module")
+    source = Path("module/model.c").read_text()
+    assert "_products" in source
+    assert not re.search(r"_stage_\w+_products\(", source)
+    for n, h, w in [(1, 1, 1), (2, 7, 203), (1, 41, 18), (3, 16, 96)]:
+        feeds = {"x": rng.standard_normal((n, 64, h, w), np.float32)}
+        assert relative_error(module.run(feeds)["y"], onnx_runtime(proto, feeds)["y"]) < 5e-6
 
 
 def test_the_switch_makes_a_task_of_its_own():

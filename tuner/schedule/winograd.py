@@ -1,6 +1,7 @@
 """A step that computes a 3x3 convolution by Winograd's minimal filtering (Lavin and Gray, 2016).
 
 Each tile of `size` by `size` results takes `(size + 2)**2` products a channel, not `9 * size**2`.
+With a stride of 2 it takes `(2 * size + 1)**2`.
 """
 
 import math
@@ -27,6 +28,7 @@ _POINTS = {
     # These lose fewer bits than the textbook's 1 and 2, and are exact in binary too.
     4: (Fraction(0), Fraction(5, 8), Fraction(-5, 8), Fraction(3, 2), Fraction(-3, 2)),
 }
+_STRIDED_POINTS = {2: _POINTS[2][:2], 4: (*_POINTS[2], Fraction(1, 2))}
 TILE_SIZES = tuple(_POINTS)
 
 _Matrix = list[list[Fraction]]
@@ -43,6 +45,9 @@ class Convolution:
     taps: tuple[Axis, Axis]
     channel: Axis
     filter: Axis
+    stride: int
+    groups: int
+    """Of neighbouring filters, each with its own channels."""
 
 
 def find_convolution(program: Program, statement: Statement) -> Convolution | None:
@@ -57,38 +62,54 @@ def find_convolution(program: Program, statement: Statement) -> Convolution | No
         return None
     for data, weight in (found, found[::-1]):
         is_plain = weight.fill is None and (data.fill is None or data.fill.value == 0)
-        if is_plain and (convolution := _match(statement, data.load, weight.load)):
+        if is_plain and (convolution := _match(program, statement, data.load, weight.load)):
             return convolution
     return None
 
 
-def _match(statement: Statement, data: Load, weight: Load) -> Convolution | None:
+def _match(program: Program, statement: Statement, data: Load, weight: Load) -> Convolution | None:
     spatial = {axis.name: axis for axis in statement.axes if axis.extent > 1}
     reduced = {axis.name: axis for axis in statement.reduce_axes}
     used = [index.as_variable() for index in weight.subscripts if not index.is_const]
     filters = [spatial[name] for name in used if name in spatial]
     if len(filters) != 1 or len(used) != 4 or not reduced.keys() <= set(used):
         return None
-    windows, alone = [], []
-    for index in data.subscripts:
+    windows, alone, strides, groups = [], [], set[int](), 1
+    for index, extent in zip(data.subscripts, program.tensor(data.tensor).extents, strict=True):
+        if grouped := _in_groups(index, extent, filters[0], statement.reduce_axes):
+            index, groups = grouped
         match index.terms:
             case ():
                 pass
             case ((str(name), 1),) if index.const == 0:
                 alone.append(name)
-            case ((str(a), 1), (str(r), 1)) if a in spatial and r in reduced:
+            case ((str(a), 1 | 2 as stride), (str(r), 1)) if a in spatial and r in reduced:
                 windows.append((spatial[a], reduced[r]))
+                strides.add(stride)
             case _:
                 return None
     walked = [*alone, filters[0].name, *(axis.name for window in windows for axis in window)]
     if sorted(walked) != sorted([*spatial, *reduced]) or [r.size for _, r in windows] != [TAPS] * 2:
         return None
-    (rows, row_tap), (columns, column_tap) = windows
+    if len(strides) > 1:
+        return None
+    pixels, taps = zip(*windows, strict=True)
     [channel] = (reduced[name] for name in alone if name in reduced)
     batch = tuple(axis for name, axis in spatial.items() if name in alone)
-    return Convolution(
-        data, weight, batch, (rows, columns), (row_tap, column_tap), channel, filters[0]
-    )
+    return Convolution(data, weight, batch, pixels, taps, channel, filters[0], min(strides), groups)
+
+
+def _in_groups(
+    index: Index, extent: int, filters: Axis, reduced: Sequence[Axis]
+) -> tuple[Index, int] | None:
+    """For a subscript that walks the channels of a filter's group: that walk, and the groups."""
+    for axis in reduced:
+        groups = extent // axis.extent
+        if groups < 2 or filters.is_free or axis.is_free or filters.extent % groups:
+            continue
+        if index == filters.index // (filters.extent // groups) * axis.size + axis.index:
+            return axis.index, groups
+    return None
 
 
 def winograd(tree: Domain, statement: str, size: int, name: str) -> Domain:
@@ -125,9 +146,9 @@ def winograd(tree: Domain, statement: str, size: int, name: str) -> Domain:
         return substitute(conv.weight, {a.name: index for a, index in zip(axes, at, strict=True)})
 
     def pixel_at(*at: Index) -> Value:
-        axes = (*conv.batch, *conv.pixels, conv.channel)
+        axes = (*conv.batch, *conv.taps, conv.channel)
         point = {axis.name: index for axis, index in zip(axes, at, strict=True)}
-        point |= {tap.name: ZERO for tap in conv.taps}
+        point |= {axis.name: ZERO for axis in (*conv.pixels, conv.filter)}
         load = replace(
             conv.data, subscripts=tuple(s.substitute(point) for s in conv.data.subscripts)
         )
@@ -135,13 +156,15 @@ def winograd(tree: Domain, statement: str, size: int, name: str) -> Domain:
         padded = call(Op.SELECT, all_of(list(map(Holds, inside))), load, Const(0.0, load.dtype))
         return cast(padded, old.dtype)
 
-    for_results, for_weights, for_data = _matrices(size)
+    for_results, for_weights, for_data = (_matrices if conv.stride == 1 else _strided_matrices)(
+        size
+    )
     height, width = (axis.size for axis in conv.pixels)
     grid = (*(axis.size for axis in conv.batch), ceil_div(height, size), ceil_div(width, size))
-    span, tiles, depth, filters = size + 2, product(grid), conv.channel.size, conv.filter.size
-    tiling = Tiling(
-        name, old.label, size, grid, (height, width), depth, filters, old.dtype, pixel_at, weight_at
-    )
+    span, tiles, depth, filters = len(for_data), product(grid), conv.channel.size, conv.filter.size
+    in_a_group = depth, filters // conv.groups
+    layout = size, conv.stride, grid, (height, width), conv.groups, *in_a_group
+    tiling = Tiling(name, old.label, *layout, old.dtype, pixel_at, weight_at)
 
     half_weights = define(
         "half_weights",
@@ -155,12 +178,12 @@ def winograd(tree: Domain, statement: str, size: int, name: str) -> Domain:
     )
     half_data = define(
         "half_data",
-        {"tile": tiles, "j": span, "e": span, "c": depth},
+        {"tile": tiles, "j": span, "e": span, "c": depth * conv.groups},
         lambda t, j, e, c: apply(for_data, e, lambda i: tiling.in_tile(t, i, j, c)),
     )
     data = define(
         "data",
-        {"tile": tiles, "e": span, "f": span, "c": depth},
+        {"tile": tiles, "e": span, "f": span, "c": depth * conv.groups},
         lambda t, e, f, c: apply(for_data, f, lambda j: half_data(t, j, e, c)),
     )
     new += repair_statements(program, tiling)
@@ -169,7 +192,9 @@ def winograd(tree: Domain, statement: str, size: int, name: str) -> Domain:
         "products",
         {"tile": tiles, "e": span, "f": span, "k": filters},
         lambda t, e, f, k: call(
-            Op.MUL, data(t, e, f, channel.index), weights(e, f, channel.index, k)
+            Op.MUL,
+            data(t, e, f, tiling.group_of(k) * depth + channel.index),
+            weights(e, f, channel.index, k),
         ),
     )
     new[-1] = replace(new[-1], combine=Op.ADD, reduce_axes=(channel,))
@@ -199,7 +224,26 @@ def winograd(tree: Domain, statement: str, size: int, name: str) -> Domain:
 
 
 def _matrices(size: int) -> tuple[_Matrix, _Matrix, _Matrix]:
-    """For the results, the weights and the data: Toom-Cook, with one point at infinity."""
+    """For the results, the weights and the data."""
+    return _toom_cook(_POINTS[size], size, TAPS)
+
+
+def _strided_matrices(size: int) -> tuple[_Matrix, _Matrix, _Matrix]:
+    """The outer taps are a filter of two on the even pixels. The middle one takes the odd ones."""
+    results, weights, data = _toom_cook(_STRIDED_POINTS[size], size, 2)
+    zero, one, places = Fraction(0), Fraction(1), range(2 * size + 1)
+    return (
+        [[*row, *(Fraction(n == i) for n in range(size))] for i, row in enumerate(results)],
+        [[first, zero, last] for first, last in weights] + [[zero, one, zero]] * size,
+        [[zero if n % 2 else row[n // 2] for n in places] for row in data]
+        + [[Fraction(n == 2 * i + 1) for n in places] for i in range(size)],
+    )
+
+
+def _toom_cook(
+    points: Sequence[Fraction], size: int, taps: int
+) -> tuple[_Matrix, _Matrix, _Matrix]:
+    """With one more point at infinity."""
 
     def with_roots(roots: Sequence[Fraction]) -> list[Fraction]:
         coefficients = [Fraction(1)]
@@ -208,14 +252,13 @@ def _matrices(size: int) -> tuple[_Matrix, _Matrix, _Matrix]:
             coefficients = [shifted - root * same for shifted, same in pairs]
         return coefficients
 
-    points = _POINTS[size]
     others = [[q for q in points if q != p] for p in points]
     results = [[*(p**i for p in points), Fraction(i == size - 1)] for i in range(size)]
     weights = [
-        [p**tap / math.prod(p - q for q in rest) for tap in range(TAPS)]
+        [p**tap / math.prod(p - q for q in rest) for tap in range(taps)]
         for p, rest in zip(points, others, strict=True)
     ]
-    weights.append([Fraction(tap == TAPS - 1) for tap in range(TAPS)])
+    weights.append([Fraction(tap == taps - 1) for tap in range(taps)])
     return (
         results,
         weights,

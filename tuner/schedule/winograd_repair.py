@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from functools import partial, reduce
 
 from tuner.base.dtypes import DType
-from tuner.ir.index import Index, unflatten
+from tuner.ir.index import ZERO, Index, unflatten
 from tuner.ir.program import Axis, Program, Statement
 from tuner.ir.sizes import Shape, Size, product
 from tuner.ir.value import (
@@ -45,11 +45,14 @@ class Tiling:
     name: str
     label: str
     size: int
+    stride: int
     grid: Shape
     """The batch's axes, then the rows and columns of tiles."""
     pixels: tuple[Size, Size]
+    groups: int
     channels: Size
     filters: Size
+    """These two are one group's."""
     dtype: DType
     pixel: Callable[..., Value]
     """By batch, row, column and channel, counted from the first window's corner."""
@@ -58,13 +61,22 @@ class Tiling:
 
     def in_tile(self, tile: Index, i: Index, j: Index, c: Index) -> Value:
         *batch, row, column = unflatten(tile, self.grid)
-        return self.pixel(*batch, row * self.size + i, column * self.size + j, c)
+        step = self.size * self.stride
+        return self.pixel(*batch, row * step + i, column * step + j, c)
+
+    def group_of(self, k: Index) -> Index:
+        return k // self.filters if self.groups > 1 else ZERO
 
 
 def repair_statements(program: Program, tiling: Tiling) -> list[Statement]:
-    """Every 3x3 window holds a whole block of 2x2 pixels, so blocks bound windows from below."""
-    size, dtype, grid = tiling.size, tiling.dtype, tiling.grid
-    tiles, depth, filters = product(grid), tiling.channels, tiling.filters
+    """Every 3x3 window holds a whole block of 2x2 pixels, so blocks bound windows from below.
+
+    Each group's part of a tile is weighed and repaired by itself, as if it were a tile.
+    """
+    size, dtype, grid, groups = tiling.size, tiling.dtype, tiling.grid, tiling.groups
+    tiles, depth, filters = product(grid) * groups, tiling.channels, tiling.filters
+    step, span = size * tiling.stride // 2, (size - 1) * tiling.stride + TAPS
+    last_blocks = [n // 2 if tiling.stride == 1 else n - 1 for n in tiling.pixels]
     new: list[Statement] = []
 
     def define(
@@ -84,18 +96,19 @@ def repair_statements(program: Program, tiling: Tiling) -> list[Statement]:
         return lambda *at: Load(name, at, value.dtype)
 
     def block_energy(*at: Index) -> Value:
-        *batch, row, column, c = at
+        *batch, row, column, group, c = at
+        c += group * depth
         corners = itertools.product(range(2), repeat=2)
         block = [tiling.pixel(*batch, row * 2 + i, column * 2 + j, c) for i, j in corners]
         return call(Op.MUL, _fold(Op.ADD, [_square(pixel) for pixel in block]), gain(c))
 
     def is_unsafe(tile: Index) -> Value:
-        *batch, row, column = unflatten(tile, grid)
+        *batch, row, column, group = unflatten(tile, (*grid, groups))
         whole, used = list[Value](), list[Value]()
-        for i, j in itertools.product(range(size // 2 + 1), repeat=2):
-            at = row * (size // 2) + i, column * (size // 2) + j
-            in_a_window = [Holds(b * -1 + n // 2) for b, n in zip(at, tiling.pixels, strict=True)]
-            whole.append(energy(*batch, *at))
+        for i, j in itertools.product(range(step + 1), repeat=2):
+            at = row * step + i, column * step + j
+            in_a_window = [Holds(b * -1 + last) for b, last in zip(at, last_blocks, strict=True)]
+            whole.append(energy(*batch, *at, group))
             used.append(call(Op.SELECT, all_of([*in_a_window]), whole[-1], Const(math.inf, dtype)))
         allowed = call(Op.MUL, _fold(Op.MIN, used), Const(float(_MOST_ENERGY_RATIO), dtype))
         # As a difference, an infinite tile gives NaN and fails the test too.
@@ -103,20 +116,25 @@ def repair_statements(program: Program, tiling: Tiling) -> list[Statement]:
         return call(Op.NOT, call(Op.LE, excess, Const(0.0, dtype)))
 
     def term(t: Index, h: Index, w: Index, k: Index, i: Index, j: Index, c: Index) -> Value:
-        return call(Op.MUL, window(t, h + i, w + j, c), cast(taps(i, j, c, k), dtype))
+        pixel = window(t, h * tiling.stride + i, w * tiling.stride + j, c)
+        return call(Op.MUL, pixel, cast(taps(i, j, c, t % groups * filters + k), dtype))
+
+    def in_window(t: Index, i: Index, j: Index, c: Index) -> Value:
+        return tiling.in_tile(t // groups, i, j, t % groups * depth + c)
 
     def squared_weight(c: Index, i: Index, j: Index, k: Index) -> Value:
-        return _square(cast(tiling.weight(i, j, c, k), dtype))
+        group, own = unflatten(c, (groups, depth))
+        return _square(cast(tiling.weight(i, j, own, group * filters + k), dtype))
 
     # A channel counts by its largest weight, so that channels of different scales compare.
-    gain = define("gain", {"c": depth}, squared_weight, Op.MAX, i=TAPS, j=TAPS, k=filters)
-    taps = define("taps", {"i": TAPS, "j": TAPS, "c": depth, "k": filters}, tiling.weight)
+    gain = define("gain", {"c": groups * depth}, squared_weight, Op.MAX, i=TAPS, j=TAPS, k=filters)
+    taps = define("taps", {"i": TAPS, "j": TAPS, "c": depth, "k": groups * filters}, tiling.weight)
     blocks = {f"n{n}": extent for n, extent in enumerate(grid[:-2])}
-    blocks |= {"row": grid[-2] * size // 2 + 1, "column": grid[-1] * size // 2 + 1}
+    blocks |= {"row": grid[-2] * step + 1, "column": grid[-1] * step + 1, "group": groups}
     energy = define("energy", blocks, block_energy, Op.ADD, c=depth)
     define("unsafe", {"tile": tiles}, is_unsafe)
-    spans = {"tile": tiles, "i": size + 2, "j": size + 2, "c": depth}
-    window = define("window", spans, tiling.in_tile)
+    spans = {"tile": tiles, "i": span, "j": span, "c": depth}
+    window = define("window", spans, in_window)
     results = {"tile": tiles, "h": size, "w": size, "k": filters}
     define("direct", results, define("sum", results, term, Op.ADD, i=TAPS, j=TAPS, c=depth))
     return [*new[:-1], replace(new[-1], only_if=f"{tiling.name}_unsafe")]
@@ -124,8 +142,10 @@ def repair_statements(program: Program, tiling: Tiling) -> list[Statement]:
 
 def repaired(tiling: Tiling, tile: Index, place: Sequence[Index], transformed: Value) -> Value:
     """A result, by its tile and its row, column and filter there."""
+    *pixel, k = place
+    tile, k = tile * tiling.groups + tiling.group_of(k), k - tiling.group_of(k) * tiling.filters
     unsafe = Load(f"{tiling.name}_unsafe", (tile,), DType.BOOL)
-    direct = Load(f"{tiling.name}_direct", (tile, *place), tiling.dtype)
+    direct = Load(f"{tiling.name}_direct", (tile, *pixel, k), tiling.dtype)
     return call(Op.SELECT, unsafe, direct, transformed)
 
 

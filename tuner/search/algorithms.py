@@ -60,17 +60,20 @@ def _split_for_threads(trace: Trace, statement: Statement, threads: int) -> None
 
 def _may_gain(program: Program, conv: Convolution) -> bool:
     is_constant = conv.weight.tensor in program.derived_from(program.constant_inputs)
-    channels = conv.channel.extent, conv.filter.extent
-    return (
-        is_constant and min(channels) >= _FEWEST_CHANNELS and math.prod(channels) <= _MOST_WEIGHTS
-    )
+    depth, filters = conv.channel.extent, conv.filter.extent
+    is_wide = min(depth, filters // conv.groups) >= _FEWEST_CHANNELS
+    # Large tiles of few channels would often be unsafe.
+    is_usually_safe = 1 in (conv.stride, conv.groups)
+    return is_constant and is_wide and is_usually_safe and depth * filters <= _MOST_WEIGHTS
 
 
 def _by_winograd(direct: Trace, main: Statement, conv: Convolution, size: int) -> Trace:
     trace, name = Trace(direct.tree, direct.steps), f"{main.name}_w{size}"
     subscripts, shape = conv.data.subscripts, trace.program.tensor(conv.data.tensor).extents
     if flatten(subscripts, shape).stride(conv.channel.name) != 1:
-        order = sorted(range(len(shape)), key=lambda d: subscripts[d] == conv.channel.index)
+        order = sorted(
+            range(len(shape)), key=lambda d: conv.channel.name in subscripts[d].variables()
+        )
         position = [o.load for o in operands(trace.program, main)].index(conv.data)
         trace.apply(stage_read, main.name, position, tuple((d, 1) for d in order), f"{name}in")
     trace.apply(winograd, main.name, size, name)

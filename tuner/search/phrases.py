@@ -21,6 +21,8 @@ _PHRASES = {
     "column_blocks": "columns in {} block(s)",
     "row_blocks": "rows in {} block(s)",
     "chained_rows": "{} row(s) passed on at a time",
+    "tiles": "{} tile(s) a block",
+    "filter_blocks": "filters in {} block(s)",
     "block_rows": "{} row(s) a block",
     "reduction_block": "summed {} term(s) at a time",
     "outer": "{} outermost among the blocks",

@@ -23,6 +23,7 @@ from tuner.targets.cpu.rules.soft_rule import soft_rules
 from tuner.targets.cpu.rules.tile_outline import TileOutliner
 from tuner.targets.cpu.rules.tile_planner import TilePlanner
 from tuner.targets.cpu.rules.tile_steps import apply_tile_plan
+from tuner.targets.cpu.rules.winograd_rule import winograd_rules
 
 
 def cpu_rules(start: Trace, arch: Architecture, threads: int) -> dict[str, Rule[Outline]]:
@@ -41,6 +42,8 @@ def cpu_rules(start: Trace, arch: Architecture, threads: int) -> dict[str, Rule[
         special, rest = matrix_rules(start, groups, arch, threads)
     if not special:
         special, rest = pair_rules(start, groups, arch, threads)
+    if not special:
+        special, rest = winograd_rules(start, groups, arch, threads)
     if not special:
         special, rest = chain_rules(program, groups, arch, threads)
     return softened | special | dict(_rule(program, group, arch, threads) for group in rest)

@@ -178,7 +178,8 @@ class TilePlanner:
         sizes = dict.fromkeys((axis.name for axis in self.spatial), 1)
         if vector == column:
             most = 8 if row else (self.arch.vector_registers - spare) // 2
-            vectors = chooser.pick("vectors", _balanced(ceil_div(vector.extent, lanes), 1, most))
+            count = ceil_div(self._room(vector), lanes)
+            vectors = chooser.pick("vectors", _balanced(count, 1, most))
             sizes[column.name], width = vectors * lanes, vectors
         else:
             sizes[column.name] = chooser.pick("columns", _balanced(column.extent, 1, 8))
@@ -194,7 +195,8 @@ class TilePlanner:
                 heights = list(range(most, min(fewest, most) - 1, -1))
             if self._room(row) < row.extent:
                 dividing = [n for n in range(most, 0, -1) if self._room(row) % n == 0]
-                heights = [n for n in dividing if n >= fewest] or dividing[:1]
+                heights = [n for n in dividing if n >= fewest]
+                heights = heights or _balanced(self._room(row), min(fewest, self._room(row)), most)
             sizes[row.name] = chooser.pick("rows", heights)
         extents = {axis.name: axis.extent for axis in self.spatial}
         return Tile(vector, lanes, vectors, column, row, sizes, extents)

@@ -44,6 +44,7 @@ _STEP_SOURCES = (
     ({"op": "expr", "source": "a[i] = x[i] + 1\nout[i] = a[i] * 2", "shapes": {"x": [9]}}, TARGET),
     ({"op": "attention", "heads": 2, "queries": 600, "depth": 16}, TARGET),
     ({"op": "attention", "heads": 1, "queries": 1024, "depth": 16}, "cpu:x86-64-v3"),
+    ({"op": "matmul", "m": 64, "k": 64, "n": 9}, TARGET),
     (_CODED_LAYER, TARGET),
     (
         {"op": "conv2d", "n": 1, "c": 3, "h": 16, "w": 16, "k": 16, "kernel": 3, "dtype": "int8"},

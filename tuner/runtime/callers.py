@@ -17,6 +17,7 @@ class StaticCaller:
     def __init__(self, library: Loaded, manifest: Manifest) -> None:
         self.library, self._calls = library, len(manifest.calls)
         self._workspace, self._workspace_address = aligned_bytes(library.workspace_bytes)
+        self._positions = tuple(range(len(manifest.inputs)))
         self._sources = pointer_array([0] * len(manifest.inputs))
         self._destinations = pointer_array([0] * len(manifest.outputs))
         outputs = (spec.with_shape(spec.shape) for spec in manifest.outputs)
@@ -29,8 +30,8 @@ class StaticCaller:
         self, inputs: Sequence[Array], results: dict[str, Array], times: list[float] | None = None
     ) -> bool:
         """Adds the results that are missing. Returns whether every index was in range."""
-        for position, array in enumerate(inputs):
-            self._sources[position] = address_of(array)
+        for position in self._positions:
+            self._sources[position] = address_of(inputs[position])
         for position, name, own in self._outputs:
             if name in results:
                 address = address_of(results[name])

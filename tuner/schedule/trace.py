@@ -15,6 +15,7 @@ from tuner.schedule.pack_codes import pack_codes
 from tuner.schedule.pair_products import pair_products
 from tuner.schedule.soften_in_blocks import soften_in_blocks
 from tuner.schedule.soften_in_pairs import soften_in_pairs
+from tuner.schedule.split_columns import split_columns
 from tuner.schedule.tensorize import pack_terms, tensorize
 from tuner.schedule.tree import Domain, unscheduled
 from tuner.schedule.unfold import unfold
@@ -33,6 +34,7 @@ STEPS: dict[str, Callable[..., Domain]] = {
     "stage_read": program_steps.stage_read,
     "stage_write": program_steps.stage_write,
     "split_reduction": program_steps.split_reduction,
+    "split_columns": split_columns,
     "reorder_storage": program_steps.reorder_storage,
     "stage_contraction": stage_contraction,
     "unfold": unfold,

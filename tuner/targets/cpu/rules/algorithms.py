@@ -3,6 +3,7 @@
 import math
 from contextlib import suppress
 
+from tuner.base.dtypes import DType
 from tuner.base.errors import ScheduleError
 from tuner.fusion.inlining import simplified
 from tuner.ir.layers import LONG_KEYS, DenseLayer, find_dense_layer
@@ -10,13 +11,15 @@ from tuner.ir.program import Program, Statement
 from tuner.ir.sizes import ceil_div
 from tuner.ir.sums import long_sums
 from tuner.ir.value import DOTS, Op, loads, variables
+from tuner.schedule.access import accesses
 from tuner.schedule.codes import find_coded_layer, whole_products
 from tuner.schedule.pack_codes import integer_products, pack_codes
 from tuner.schedule.pair_products import pair_products
-from tuner.schedule.program_steps import inline
+from tuner.schedule.program_steps import inline, stage_read
 from tuner.schedule.soft_sums import KEY, SoftSum, soft_sums
 from tuner.schedule.soften_in_blocks import soften_in_blocks
 from tuner.schedule.soften_in_pairs import soften_in_pairs
+from tuner.schedule.split_columns import split_columns
 from tuner.schedule.tensorize import tensorize
 from tuner.schedule.trace import Trace
 from tuner.search.algorithms import DIRECT, algorithms, inline_into_epilogue
@@ -35,6 +38,9 @@ _SHORT_GROUP = 16
 _FEWEST_PAIRED_ROWS = 16
 _MOST_COPIES = 4
 """Pairing stores each row's whole window."""
+_MOST_SPLIT_VECTORS = 8
+_FEWEST_SPLIT_TERMS = 64
+"""And rows."""
 _RUNS = {2: "pairs", 4: "quads"}
 """The algorithms' names, by the terms in a word."""
 
@@ -55,6 +61,8 @@ def cpu_algorithms(program: Program, arch: Architecture, threads: int) -> dict[s
             found[_name(own)] = packed
     if arch.adders != Adders.SHARED and (paired := _in_pairs(found[DIRECT], arch)):
         found["paired"] = paired
+    if split := _with_columns_apart(found[DIRECT], main, arch):
+        found["split"] = split
     return found
 
 
@@ -122,6 +130,32 @@ def _may_gain_by_pairs(program: Program, found: DenseLayer) -> bool:
     rows = math.prod(axis.extent for axis in found.rows)
     given = sum(math.prod(program.tensor(own.tensor).extents) for own in loads(found.data))
     return rows >= _FEWEST_PAIRED_ROWS and rows * found.terms <= _MOST_COPIES * given
+
+
+def _with_columns_apart(direct: Trace, main: Statement, arch: Architecture) -> Trace | None:
+    """For a matrix product whose last vector of columns would be almost empty."""
+    is_sum = main.combine == Op.ADD and main.dtype == DType.FLOAT32 and not main.takes
+    if not is_sum or len(main.axes) < 2 or len(main.reduce_axes) != 1:
+        return None
+    (*_, row, column), [depth], lanes = main.axes, main.reduce_axes, arch.lanes(main.dtype)
+    vectors, left = divmod(column.extent, lanes)
+    is_odd = not column.is_free and 0 < left <= lanes // 4 and 0 < vectors <= _MOST_SPLIT_VECTORS
+    if not is_odd or min(row.extent, depth.extent) < _FEWEST_SPLIT_TERMS:
+        return None
+    reads = accesses(direct.program, main)
+    weights = [own for own in reads if column.name in own.strides]
+    if len(weights) != 1 or row.name in weights[0].strides or weights[0].dtype != main.dtype:
+        return None
+    along = weights[0].own_dimension(depth.name)
+    if along is None or any(a.strides.get(depth.name) != 1 for a in reads if a not in weights):
+        return None
+    trace, name = Trace(direct.tree, direct.steps), f"{main.name}_c"
+    trace.apply(split_columns, main.name, vectors * lanes, name)
+    if weights[0].strides[depth.name] != 1:
+        layout = tuple((d, 1) for d in sorted(range(len(weights[0].subscripts)), key=along.__eq__))
+        trace.apply(stage_read, f"{name}_tail", reads.index(weights[0]), layout, f"{name}_turned")
+    inline_into_epilogue(trace, main)
+    return trace
 
 
 def _by_intrinsic(direct: Trace, main: Statement, own: Intrinsic) -> Trace | None:

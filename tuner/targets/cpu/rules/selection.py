@@ -20,6 +20,7 @@ from tuner.targets.cpu.rules.pair_rule import pair_rules
 from tuner.targets.cpu.rules.pick_rule import PickRule
 from tuner.targets.cpu.rules.row_rule import RowRule
 from tuner.targets.cpu.rules.soft_rule import soft_rules
+from tuner.targets.cpu.rules.split_rule import split_rules
 from tuner.targets.cpu.rules.tile_outline import TileOutliner
 from tuner.targets.cpu.rules.tile_planner import TilePlanner
 from tuner.targets.cpu.rules.tile_steps import apply_tile_plan
@@ -37,14 +38,11 @@ def cpu_rules(start: Trace, arch: Architecture, threads: int) -> dict[str, Rule[
             return {alone.name: partial(decide_loops, GuardRule(alone, arch, threads))}
     softened, program = soft_rules(start, arch, threads)
     groups = cached_groups(program, threads)
-    special, rest = coded_rules(start, groups, arch, threads)
-    if not special:
-        special, rest = matrix_rules(start, groups, arch, threads)
-    if not special:
-        special, rest = pair_rules(start, groups, arch, threads)
-    if not special:
-        special, rest = winograd_rules(start, groups, arch, threads)
-    if not special:
+    for rules in (coded_rules, matrix_rules, pair_rules, winograd_rules, split_rules):
+        special, rest = rules(start, groups, arch, threads)
+        if special:
+            break
+    else:
         special, rest = chain_rules(program, groups, arch, threads)
     return softened | special | dict(_rule(program, group, arch, threads) for group in rest)
 

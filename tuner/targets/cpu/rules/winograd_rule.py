@@ -52,10 +52,22 @@ def winograd_rules(
         data, weights = (program.statement(f"{name}_{part}") for part in ("data", "weights"))
         pixels = size**2 * data.extents[0] * data.extents[-1] // weights.extents[-2]
         gains = byte_size(weights) <= _MOST_WEIGHT_BYTES and pixels >= _FEWEST_PIXELS * threads
-        if gains and (axes := _root_axes(parts[-1], f"{name}_half_results")):
-            rule = _BlockRule(program, parts, axes, size, arch, threads)
-            return {parts[1].main.name: rule.decide}, [g for g in groups if g not in parts]
+        for results in _with_readers(program, parts[-1], holding) if gains else ():
+            if axes := _root_axes(results, f"{name}_half_results"):
+                rule = _BlockRule(program, (*parts[:2], results), axes, size, arch, threads)
+                taken = [*parts, holding[results.root.name]]
+                return {parts[1].main.name: rule.decide}, [g for g in groups if g not in taken]
     return {}, list(groups)
+
+
+def _with_readers(program: Program, results: Group, holding: Mapping[str, Group]) -> list[Group]:
+    """First with the statement that gives the results another layout, if there is one."""
+    match program.consumers(results.root.name):
+        case [reader] if holding[reader.name] == Group(reader, depth=holding[reader.name].depth):
+            is_alike = sorted(reader.extents[-3:]) == sorted(results.root.extents[-3:])
+            if is_alike and results.root.name not in program.outputs:
+                return [Group(reader, (results.root, *results.producers), depth=1), results]
+    return [results]
 
 
 def _root_axes(results: Group, halves: str) -> list[Axis] | None:
@@ -78,7 +90,8 @@ def _root_axes(results: Group, halves: str) -> list[Axis] | None:
     own = [axis for axis in finishing.axes if axis.extent > 1]
     is_in_order = [names for names in walked if names] == [{axis.name} for axis in own]
     found = [axes[axis.index] for axis in own if axis.index in axes]
-    return found if is_in_order and all(walked[-4:-2]) and len(found) == len(own) else None
+    is_whole = len(found) == len(own) == sum(extent > 1 for extent in results.root.extents)
+    return found if is_in_order and is_whole and all(walked[-4:-2]) else None
 
 
 class _BlockRule:

@@ -10,14 +10,14 @@ from numpy.typing import NDArray
 
 from tuner.base.abi import ALIGNMENT
 
-_first_byte = ctypes.c_char.from_buffer
+first_byte = ctypes.c_char.from_buffer
 _MOST_RECYCLED_BYTES = 1 << 21
 
 
 def address_of(array: NDArray[Any]) -> int:
     """Of a contiguous array. The buffer protocol is several times quicker than `.ctypes`."""
     try:
-        return ctypes.addressof(_first_byte(array))  # type: ignore[arg-type]
+        return ctypes.addressof(first_byte(array))  # type: ignore[arg-type]
     except (TypeError, ValueError):
         return array.ctypes.data
 

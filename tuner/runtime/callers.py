@@ -2,10 +2,20 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from ctypes import addressof
+from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
-from tuner.base.addresses import Results, address_of, aligned_bytes, aligned_empty, pointer_array
+from tuner.base.addresses import (
+    Results,
+    address_of,
+    aligned_bytes,
+    aligned_empty,
+    first_byte,
+    pointer_array,
+)
 from tuner.base.errors import InputError
 from tuner.runtime.manifest import Manifest
 from tuner.targets.kind import Array, Loaded, Signature, SizedCaller
@@ -16,8 +26,7 @@ _SHAPES_REMEMBERED = 256
 class StaticCaller:
     def __init__(self, library: Loaded, manifest: Manifest) -> None:
         self.library, self._calls = library, len(manifest.calls)
-        self._workspace, self._workspace_address = aligned_bytes(library.workspace_bytes)
-        self._positions = tuple(range(len(manifest.inputs)))
+        self._workspace, workspace = aligned_bytes(library.workspace_bytes)
         self._sources = pointer_array([0] * len(manifest.inputs))
         self._destinations = pointer_array([0] * len(manifest.outputs))
         outputs = (spec.with_shape(spec.shape) for spec in manifest.outputs)
@@ -25,13 +34,35 @@ class StaticCaller:
             (at, t.name, Results(t.shape, np.dtype(t.dtype), t.bytes))
             for at, t in enumerate(outputs)
         ]
+        inputs = (spec.with_shape(spec.shape) for spec in manifest.inputs)
+        self._inputs = [(at, t.name, t.shape, np.dtype(t.dtype)) for at, t in enumerate(inputs)]
+        self._places = self._sources, self._destinations, workspace
+        self._run, self._has_lengths = library.runner(*self._places), bool(manifest.lengths)
+
+    def run_plainly(self, inputs: Mapping[str, Any]) -> dict[str, Array] | None:
+        """The usual call, in half the time. None leaves any other, and all errors, to `run`."""
+        if type(inputs) is not dict or len(inputs) != len(self._inputs) or self._has_lengths:
+            return None
+        try:
+            for position, name, shape, dtype in self._inputs:
+                array = inputs[name]
+                is_plain = type(array) is ndarray and array.dtype is dtype and array.shape == shape
+                if not (is_plain and array.flags.carray):
+                    return None
+                self._sources[position] = addressof(first_byte(array))
+        except (KeyError, TypeError, ValueError):
+            return None
+        results = {}
+        for position, name, own in self._outputs:
+            results[name], self._destinations[position] = own.new()
+        return None if self._run() else results
 
     def run(
         self, inputs: Sequence[Array], results: dict[str, Array], times: list[float] | None = None
     ) -> bool:
         """Adds the results that are missing. Returns whether every index was in range."""
-        for position in self._positions:
-            self._sources[position] = address_of(inputs[position])
+        for position, array in enumerate(inputs):
+            self._sources[position] = address_of(array)
         for position, name, own in self._outputs:
             if name in results:
                 address = address_of(results[name])
@@ -39,9 +70,8 @@ class StaticCaller:
                 results[name], address = own.new()
             self._destinations[position] = address
         if times is None:
-            return self.library.run(self._sources, self._destinations, self._workspace_address)
-        places = self._sources, self._destinations, self._workspace_address
-        times += self.library.profile(*places, self._calls)
+            return self.library.run(*self._places)
+        times += self.library.profile(*self._places, self._calls)
         return True
 
     def seed(self, seed: int) -> None:

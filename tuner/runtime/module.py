@@ -84,6 +84,9 @@ class Module:
         """
         if (caller := getattr(self._callers, "own", None)) is None:
             caller = self._callers.own = self._new_caller()
+        is_usual = out is None and seed is None
+        if is_usual and type(caller) is StaticCaller and (results := caller.run_plainly(inputs)):
+            return results
         return self._ports.run(caller, inputs, out, seed)
 
     def stream(self) -> Stream:

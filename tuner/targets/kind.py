@@ -81,6 +81,10 @@ class Loaded(Protocol):
     def run(self, inputs: Addresses, outputs: Addresses, workspace: int) -> bool:
         """Returns whether every index in the inputs was in range."""
 
+    def runner(self, inputs: Addresses, outputs: Addresses, workspace: int) -> Callable[[], int]:
+        """Each call is a `run` on what these then hold. It gives zero if that succeeds."""
+        return lambda: not self.run(inputs, outputs, workspace)
+
     def profile(
         self, inputs: Addresses, outputs: Addresses, workspace: int, calls: int
     ) -> list[float]:

@@ -5,7 +5,8 @@ import itertools
 import os
 import time
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -66,6 +67,13 @@ class Library(Created):
         if status := self._run(self.handle, inputs, outputs, workspace):
             _check(status)
         return not status
+
+    def runner(self, inputs: Addresses, outputs: Addresses, workspace: int) -> Callable[[], int]:
+        # Without declared types and with its arguments ready, ctypes takes half the time.
+        bare = ctypes.cast(self._run, ctypes.CFUNCTYPE(ctypes.c_int))
+        bare.argtypes = None  # type: ignore[assignment]
+        handle, own = (_POINTER.from_param(address) for address in (self.handle, workspace))
+        return partial(bare, handle, ctypes.byref(inputs), ctypes.byref(outputs), own)
 
     def profile(
         self, inputs: Addresses, outputs: Addresses, workspace: int, calls: int

@@ -22,7 +22,7 @@ from tuner.targets.gpu.bundle import (
     output_memory,
 )
 from tuner.targets.gpu.runtime.driver import BoundLaunch, Driver, LazyDriver
-from tuner.targets.kind import Addresses, Tensors
+from tuner.targets.kind import Addresses, Loaded, Tensors
 from tuner.targets.memory import Pointer
 
 _CHUNK_BYTES = 16 << 20
@@ -170,7 +170,7 @@ def _without_delays(times: list[float], whole: float) -> list[float]:
     return [time * scale for time in own]
 
 
-class GpuLibrary:
+class GpuLibrary(Loaded):
     """Only the caller's arrays are copied."""
 
     threads = 1

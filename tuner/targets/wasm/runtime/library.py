@@ -11,7 +11,7 @@ import numpy as np
 from tuner.base.abi import Status, TensorInfo
 from tuner.base.addresses import address_of
 from tuner.base.errors import InputError, TunerError
-from tuner.targets.kind import Addresses, Array, Tensors
+from tuner.targets.kind import Addresses, Array, Loaded, Tensors
 from tuner.targets.memory import Pointer
 from tuner.targets.wasm.description import read_description
 from tuner.targets.wasm.runtime.engines import instantiate, timing_engine
@@ -62,7 +62,7 @@ class Created:
         return self.placed(np.array([*(p.memory + p.offset for p in places), 0], np.uint32))
 
 
-class WasmLibrary(Created):
+class WasmLibrary(Created, Loaded):
     workspace_bytes = 0
 
     def __init__(self, binary: bytes, prefix: str, weights: Path | None, threads: int) -> None:

@@ -36,12 +36,20 @@ def channels_last(spec):
     return {"op": "expr", "source": f"out[n,h,w,k] += weight[k,c,i,j] * {pixel}", "shapes": shapes}
 
 
+@pytest.fixture
+def at_any_size(monkeypatch):
+    """Strides and groups are otherwise offered only at sizes that take long to check."""
+    for limit in ("STRIDED_CHANNELS", "STRIDED_TERMS", "GROUPED_PIXELS"):
+        monkeypatch.setattr(f"tuner.search.algorithms._FEWEST_{limit}", 1)
+
+
 def exactly(spec, x, weight):
     with np.errstate(invalid="ignore"):
         steps = [spec["stride"]] * 2
         return convolve(x.astype(float), weight, steps, spec["pad"], [1, 1], spec["groups"])
 
 
+@pytest.mark.usefixtures("at_any_size")
 @pytest.mark.parametrize("seed", SEEDS)
 def test_any_shape_layout_and_schedule_stays_within_the_stated_error(seed):
     rng, algorithm = random.Random(seed), list(LARGEST_ERRORS)[seed % 2]
@@ -77,6 +85,7 @@ def test_other_convolutions_have_one_algorithm_and_refuse_the_step(change):
         replay(program, [["winograd", "s0", 4, "s0_w"]])
 
 
+@pytest.mark.usefixtures("at_any_size")
 @pytest.mark.parametrize(
     ("change", "is_last", "algorithm"),
     [
@@ -161,6 +170,25 @@ def test_a_large_image_of_any_size_is_transformed_a_block_at_a_time(stride, grou
     for n, h, w in [(1, 1, 1), (2, 7, 203), (1, 41, 18), (3, 16, 96)]:
         feeds = {"x": rng.standard_normal((n, 64, h, w), np.float32)}
         assert relative_error(module.run(feeds)["y"], onnx_runtime(proto, feeds)["y"]) < 5e-6
+
+
+@pytest.mark.usefixtures("at_any_size")
+@pytest.mark.parametrize("seed", range(3))
+def test_a_volume_s_slices_count_as_channels(seed):
+    rng, algorithm = random.Random(seed), list(LARGEST_ERRORS)[seed % 2]
+    steps = [rng.randint(1, 3), *[1 + seed // 2] * 2]
+    spec = CONV | {"op": "conv3d", "n": 1 + seed % 2, "c": 16, "d": 7, "h": 30, "w": 21, "k": 20}
+    task = operator_task(spec | {"kernel": [2 + seed, 3, 3], "stride": steps})
+    space = Space(task.program, backend_for(RUNNABLE[0]), 2)
+    candidate, inputs = (
+        space.candidate({ALGORITHM: algorithm}, rng),
+        random_inputs(input_infos(task), seed),
+    )
+    assert candidate.algorithm == algorithm
+    inputs["x"][0, 3, 2, 8, 8] = np.nan
+    got = run_program(task, space.trace(candidate).tree, RUNNABLE[0], inputs)["out"]
+    wanted = convolve(inputs["x"].astype(float), inputs["weight"], steps, [1] * 6, [1] * 3, 1)
+    np.testing.assert_allclose(got, wanted, 0, 1e-4)
 
 
 def test_the_switch_makes_a_task_of_its_own():

@@ -103,7 +103,7 @@ def _finite_share(problem: Problem) -> float:
 def _for_filters(program: Program, launch: Launch) -> Iterator[Problem]:
     """Outliers make Winograd's algorithms compute some tiles directly, the last among them."""
     filters = [s for s in program.statements if is_filter(program, s)]
-    depths = [s.work // math.prod(s.extents) for s in filters if len(s.reduce_axes) == 3]
+    depths = [s.work // math.prod(s.extents) for s in filters if len(s.reduce_axes) >= 3]
     if program.may_use_winograd and may_have_dense_layer(program):
         depths = depths or [_ROWS_AN_OUTLIER * max(s.terms for s in program.statements)]
     peaks = (s.terms for s in program.statements if s.combine == Op.MAX)

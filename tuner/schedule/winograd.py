@@ -14,7 +14,7 @@ import numpy as np
 
 from tuner.base.dtypes import DType
 from tuner.base.errors import ScheduleError
-from tuner.ir.index import ZERO, Index, constant, flatten, within
+from tuner.ir.index import ZERO, Index, constant, flatten, unflatten, within
 from tuner.ir.program import Axis, Program, Statement
 from tuner.ir.sizes import Size, ceil_div, product
 from tuner.ir.value import Call, Const, Holds, Load, Op, Value, all_of, call, cast, substitute
@@ -43,6 +43,8 @@ class Convolution:
     batch: tuple[Axis, ...]
     pixels: tuple[Axis, Axis]
     taps: tuple[Axis, Axis]
+    slices: tuple[Axis, ...]
+    """The window's further axes, as in a volume. Each slice of it counts as more channels."""
     channel: Axis
     filter: Axis
     stride: int
@@ -53,7 +55,7 @@ class Convolution:
 def find_convolution(program: Program, statement: Statement) -> Convolution | None:
     found, body = operands(program, statement), statement.body
     is_product = isinstance(body, Call) and body.op == Op.MUL and statement.combine == Op.ADD
-    if not is_product or len(statement.reduce_axes) != 3 or not statement.dtype.is_float:
+    if not is_product or len(statement.reduce_axes) < 3 or not statement.dtype.is_float:
         return None
     assert isinstance(body, Call)
     if len(found) != 2 or tuple(cast(o.expression, body.dtype) for o in found) != body.args:
@@ -72,9 +74,9 @@ def _match(program: Program, statement: Statement, data: Load, weight: Load) -> 
     reduced = {axis.name: axis for axis in statement.reduce_axes}
     used = [index.as_variable() for index in weight.subscripts if not index.is_const]
     filters = [spatial[name] for name in used if name in spatial]
-    if len(filters) != 1 or len(used) != 4 or not reduced.keys() <= set(used):
+    if len(filters) != 1 or len(used) != len(reduced) + 1 or not reduced.keys() <= set(used):
         return None
-    windows, alone, strides, groups = [], [], set[int](), 1
+    windows, alone, groups = [], [], 1
     for index, extent in zip(data.subscripts, program.tensor(data.tensor).extents, strict=True):
         if grouped := _in_groups(index, extent, filters[0], statement.reduce_axes):
             index, groups = grouped
@@ -83,20 +85,23 @@ def _match(program: Program, statement: Statement, data: Load, weight: Load) -> 
                 pass
             case ((str(name), 1),) if index.const == 0:
                 alone.append(name)
-            case ((str(a), 1 | 2 as stride), (str(r), 1)) if a in spatial and r in reduced:
-                windows.append((spatial[a], reduced[r]))
-                strides.add(stride)
+            case ((str(a), int(stride)), (str(r), 1)) if a in spatial and r in reduced:
+                windows.append((spatial[a], reduced[r], stride))
             case _:
                 return None
-    walked = [*alone, filters[0].name, *(axis.name for window in windows for axis in window)]
-    if sorted(walked) != sorted([*spatial, *reduced]) or [r.size for _, r in windows] != [TAPS] * 2:
+    walked = [*alone, filters[0].name, *(axis.name for window in windows for axis in window[:2])]
+    channels = [reduced[name] for name in alone if name in reduced]
+    if sorted(walked) != sorted([*spatial, *reduced]) or len(windows) < 2 or len(channels) != 1:
         return None
-    if len(strides) > 1:
+    *further, (rows, row_tap, stride), (columns, column_tap, other_stride) = windows
+    is_square = (row_tap.size, column_tap.size, stride) == (TAPS, TAPS, other_stride)
+    if not is_square or stride not in (1, 2) or (further and groups > 1):
         return None
-    pixels, taps = zip(*windows, strict=True)
-    [channel] = (reduced[name] for name in alone if name in reduced)
-    batch = tuple(axis for name, axis in spatial.items() if name in alone)
-    return Convolution(data, weight, batch, pixels, taps, channel, filters[0], min(strides), groups)
+    pixels, taps, slices = (rows, columns), (row_tap, column_tap), tuple(w[1] for w in further)
+    batch = tuple(axis for axis in spatial.values() if axis not in (*pixels, *filters))
+    return Convolution(
+        data, weight, batch, pixels, taps, slices, channels[0], filters[0], stride, groups
+    )
 
 
 def _in_groups(
@@ -141,12 +146,19 @@ def winograd(tree: Domain, statement: str, size: int, name: str) -> Domain:
             matrix, row, [element(constant(n)) for n in range(len(matrix[0]))], old.dtype
         )
 
-    def weight_at(*at: Index) -> Value:
-        axes = (*conv.taps, conv.channel, conv.filter)
+    def in_slices(c: Index) -> Sequence[Index]:
+        sizes = [axis.size for axis in (*conv.slices, conv.channel)]
+        return unflatten(c, sizes) if conv.slices else [c]
+
+    def weight_at(i: Index, j: Index, c: Index, k: Index) -> Value:
+        axes, at = (*conv.taps, *conv.slices, conv.channel, conv.filter), (i, j, *in_slices(c), k)
         return substitute(conv.weight, {a.name: index for a, index in zip(axes, at, strict=True)})
 
     def pixel_at(*at: Index) -> Value:
-        axes = (*conv.batch, *conv.taps, conv.channel)
+        axes, at = (
+            (*conv.batch, *conv.taps, *conv.slices, conv.channel),
+            (*at[:-1], *in_slices(at[-1])),
+        )
         point = {axis.name: index for axis, index in zip(axes, at, strict=True)}
         point |= {axis.name: ZERO for axis in (*conv.pixels, conv.filter)}
         load = replace(
@@ -161,7 +173,8 @@ def winograd(tree: Domain, statement: str, size: int, name: str) -> Domain:
     )
     height, width = (axis.size for axis in conv.pixels)
     grid = (*(axis.size for axis in conv.batch), ceil_div(height, size), ceil_div(width, size))
-    span, tiles, depth, filters = len(for_data), product(grid), conv.channel.size, conv.filter.size
+    span, tiles, filters = len(for_data), product(grid), conv.filter.size
+    depth = product([axis.size for axis in (*conv.slices, conv.channel)])
     in_a_group = depth, filters // conv.groups
     layout = size, conv.stride, grid, (height, width), conv.groups, *in_a_group
     tiling = Tiling(name, old.label, *layout, old.dtype, pixel_at, weight_at)

@@ -19,6 +19,10 @@ from tuner.schedule.winograd import TILE_SIZES, Convolution, find_convolution, w
 DIRECT = "direct"
 _FEWEST_CHANNELS = 16
 """With fewer, the transforms cost more than they save, and their errors average out less."""
+_FEWEST_STRIDED_CHANNELS = 64
+_FEWEST_STRIDED_TERMS = 1 << 23
+_FEWEST_GROUPED_PIXELS = 256
+"""These forms save less. Below such sizes they measured slower than the direct sums."""
 _MOST_WEIGHTS = 1 << 21
 _LONG_REDUCTION = 1 << 15
 _ELEMENTS_PER_TILE = 128
@@ -61,10 +65,17 @@ def _split_for_threads(trace: Trace, statement: Statement, threads: int) -> None
 def _may_gain(program: Program, conv: Convolution) -> bool:
     is_constant = conv.weight.tensor in program.derived_from(program.constant_inputs)
     depth, filters = conv.channel.extent, conv.filter.extent
-    is_wide = min(depth, filters // conv.groups) >= _FEWEST_CHANNELS
-    # Large tiles of few channels would often be unsafe.
-    is_usually_safe = 1 in (conv.stride, conv.groups)
-    return is_constant and is_wide and is_usually_safe and depth * filters <= _MOST_WEIGHTS
+    weights = depth * filters * math.prod(axis.extent for axis in conv.slices)
+    pixels = math.prod(axis.extent for axis in (*conv.batch, *conv.pixels))
+    if not is_constant or weights > _MOST_WEIGHTS:
+        return False
+    if conv.slices and depth % _FEWEST_CHANNELS:
+        return False  # A vector would span two slices.
+    if conv.stride > 1:
+        is_large = pixels * weights >= _FEWEST_STRIDED_TERMS
+        return is_large and conv.groups == 1 and min(depth, filters) >= _FEWEST_STRIDED_CHANNELS
+    is_large = conv.groups == 1 or pixels >= _FEWEST_GROUPED_PIXELS
+    return is_large and min(depth, filters // conv.groups) >= _FEWEST_CHANNELS
 
 
 def _by_winograd(direct: Trace, main: Statement, conv: Convolution, size: int) -> Trace:

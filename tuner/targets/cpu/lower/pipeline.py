@@ -40,6 +40,7 @@ from tuner.targets.cpu.lower.prefetch_weights import prefetch_weights
 from tuner.targets.cpu.lower.promote_registers import promote_registers
 from tuner.targets.cpu.lower.reuse_results import reuse_results
 from tuner.targets.cpu.lower.share_positions import share_positions
+from tuner.targets.cpu.lower.split_periods import split_periods
 from tuner.targets.cpu.lower.sum_tiles import sum_tiles
 from tuner.targets.cpu.lower.transpose_blocks import transpose_blocks
 from tuner.targets.cpu.lower.unswitch_sums import unswitch_sums
@@ -57,6 +58,7 @@ def _simplify(body: Stmt) -> Stmt:
 
 
 PASSES: tuple[Callable[[Stmt], Stmt], ...] = (
+    split_periods,
     _simplify,
     hoist_picks,
     narrow_loops,

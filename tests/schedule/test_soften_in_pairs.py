@@ -123,7 +123,7 @@ def test_any_sizes_and_schedule(seed):
     program = operator_tasks(SPEC | free).as_tuned.calls[-1].task.program
     tree = replay(program, json.loads(json.dumps(trace_of(program, arch, rng=rng).steps)))
     cases = []
-    for queries, keys in [(96, 1), (115, 385), (200, 770), (3, 768)]:
+    for queries, keys in [(96, 1), (96, 2), (115, 385), (200, 770), (3, 768)]:
         shapes = [(4, queries, depth), (2, keys, depth), (2, keys, depth)]
         arrays = [numbers.standard_normal(shape, np.float32) for shape in shapes]
         sizes = {own.name: {QUERIES: queries, KEYS: keys}[own.typical] for own in program.symbols}

@@ -11,6 +11,7 @@ import tuner
 from tests.support.kernels import input_infos, load_plan, run_library, run_loaded, run_program
 from tests.support.models import assert_module_matches, model, onnx_runtime, relative_error
 from tests.support.operators import convolve, random_inputs
+from tests.support.records import record_of, write_log
 from tests.support.schedules import RUNNABLE
 from tuner.base.errors import ScheduleError
 from tuner.frontends.catalogue.workload import operator_task
@@ -18,6 +19,7 @@ from tuner.schedule.trace import replay
 from tuner.search.algorithms import algorithms
 from tuner.search.space import ALGORITHM, Space
 from tuner.targets.backend import backend_for
+from tuner.targets.target import parse_target
 
 CONV = {"op": "conv2d", "n": 1, "c": 32, "h": 20, "w": 20, "k": 32, "kernel": 3, "pad": 1}
 CONV |= {"stride": 1, "groups": 1}
@@ -189,6 +191,26 @@ def test_a_volume_s_slices_count_as_channels(seed):
     got = run_program(task, space.trace(candidate).tree, RUNNABLE[0], inputs)["out"]
     wanted = convolve(inputs["x"].astype(float), inputs["weight"], steps, [1] * 6, [1] * 3, 1)
     np.testing.assert_allclose(got, wanted, 0, 1e-4)
+
+
+@pytest.mark.usefixtures("at_any_size", "opencl")
+@pytest.mark.parametrize("change", [{"stride": 2}, {"groups": 2}])
+def test_strides_and_groups_on_a_gpu(change):
+    task = operator_task(spec := CONV | {"pad": [1] * 4} | change)
+    space, inputs = (
+        Space(task.program, backend_for(parse_target("opencl").arch), 1),
+        random_inputs(input_infos(task), 0),
+    )
+    [chosen] = (own for own in space.defaults if own.algorithm == "winograd4")
+    log = write_log(
+        record_of(task, chosen.decisions, space.trace(chosen).steps, parse_target("opencl").name, 1)
+    )
+    inputs["x"][0, 20, 9, 9] = np.nan
+    weight = {"weight": inputs.pop("weight")}
+    module = tuner.compile(spec, constants=weight, target="opencl", log=log, strict=True)
+    np.testing.assert_allclose(
+        module.run(inputs)["out"], exactly(spec, inputs["x"], *weight.values()), 0, 1e-4
+    )
 
 
 def test_the_switch_makes_a_task_of_its_own():

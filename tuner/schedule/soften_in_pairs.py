@@ -103,12 +103,9 @@ class _PairedForm(Form):
         total = self._add("total", [block], absolute(self._each(power)), Op.ADD, self._term)
         cross = add(cross, self._add("cross", [block], mul(*powers[:2]), Op.ADD, steps))
         term = step_of_terms(is_safe, values, powers)
-        sums = sub(
-            self._add("tile", [block, column], term, Op.ADD, steps), where(is_safe, cross, 0)
-        )
-        return self._add(
-            "weighted", [block, column], mul(sums, where(is_zero(peak), 0, unit))
-        ), total
+        sums = self._add("tile", [block, column], term, Op.ADD, steps)
+        sums = mul(sub(sums, where(is_safe, cross, 0)), where(is_zero(peak), 0, unit))
+        return self._add("weighted", [block, column], sums), total
 
     def _in_steps(self, value: Value) -> list[Value]:
         first = self._block.index * self._size + variable("r0") * TERMS

@@ -14,7 +14,11 @@ UNSEEN = 16
 _TOKENS, _SIDE = 128, 224
 _PHOTOGRAPHS = (
     ("astronaut.png", "coffee.png", "rocket.jpg", "camera.png", "hubble_deep_field.jpg", "ihc.png"),
-    ("chelsea.png", "motorcycle_left.png", "coins.png", "retina.jpg"),
+    (
+        *("chelsea.png", "motorcycle_left.png", "coins.png", "retina.jpg"),
+        # These had no part in choosing the search's margins.
+        *("moon.png", "clock_motion.png", "gravel.png", "page.png"),
+    ),
 )
 
 

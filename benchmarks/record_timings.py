@@ -21,7 +21,7 @@ WORKLOADS = {
     | {"winograd": False},
     # Chosen because its default was not the best. For most workloads it is, or nearly.
     "grouped": {"op": "conv2d", "n": 1, "c": 256, "h": 19, "w": 19, "k": 256, "kernel": 3, "pad": 1}
-    | {"groups": 8, "bias": True, "activation": "relu"},
+    | {"groups": 8, "bias": True, "activation": "relu", "winograd": False},
 }
 THREADS = 2
 

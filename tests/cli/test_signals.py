@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import sys
 import threading
 from contextlib import contextmanager
 from pathlib import Path
@@ -90,6 +91,20 @@ def test_a_signal_ends_the_compilers_and_removes_their_files(arguments, number, 
     with stuck([*TUNER, *arguments]) as process:
         process.send_signal(number)
         assert (process.wait(60), leftovers()) == (status, [])
+
+
+def test_a_signal_that_the_waiting_main_thread_misses_still_ends_it():
+    script = """
+import signal, threading
+from tuner.system.interruption import unwind_on_signals
+unwind_on_signals()
+threading.Timer(0.2, lambda: signal.pthread_kill(threading.get_ident(), signal.SIGTERM)).start()
+threading.Event().wait()
+"""
+    ended = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, timeout=60, check=False
+    )
+    assert b"KeyboardInterrupt" in ended.stderr
 
 
 def test_a_module_that_hangs_in_its_check_ends_too_and_nohup_is_heeded():

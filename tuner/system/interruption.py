@@ -6,18 +6,40 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 
+_ENDING = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
+_WAKING_S = 0.5
 _signals: list[int] = []
 _groups: set[int] = set()
 
 
 def unwind_on_signals() -> None:
     """SIGTERM and SIGHUP become a `KeyboardInterrupt` too, unless ignored, as under `nohup`."""
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+    for number in _ENDING:
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, _interrupt)
+    _wake_after_signals()
+
+
+@cache
+def _wake_after_signals() -> None:
+    """Python misses a signal that comes just as the main thread starts to wait, until it wakes."""
+
+    def watch() -> None:
+        while True:
+            if os.read(reading, 1)[0] in _ENDING:
+                time.sleep(_WAKING_S)
+                signal.pthread_kill(main, signal.SIGURG)
+
+    (reading, writing), main = os.pipe(), threading.get_ident()
+    os.set_blocking(writing, False)
+    signal.set_wakeup_fd(writing)
+    signal.signal(signal.SIGURG, lambda *_: None)
+    threading.Thread(target=watch, daemon=True).start()
 
 
 def interrupting_signal() -> int | None:

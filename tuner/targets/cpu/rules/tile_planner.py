@@ -179,7 +179,11 @@ class TilePlanner:
         if vector == column:
             most = 8 if row else (self.arch.vector_registers - spare) // 2
             count = ceil_div(self._room(vector), lanes)
-            vectors = chooser.pick("vectors", _balanced(count, 1, most))
+            widths = _balanced(count, 1, most)
+            if self._room(vector) < vector.extent:
+                # Each block must start where a packed panel does.
+                widths = [n for n in range(most, 0, -1) if count % n == 0]
+            vectors = chooser.pick("vectors", widths)
             sizes[column.name], width = vectors * lanes, vectors
         else:
             sizes[column.name] = chooser.pick("columns", _balanced(column.extent, 1, 8))

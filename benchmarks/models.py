@@ -65,9 +65,9 @@ def runtime(
     return load(model, feeds, threads)
 
 
-def save_with_shapes(model: Path, feeds: zoo.Arrays) -> Path:
+def save_with_shapes(model: Path, feeds: zoo.Arrays, folder: Path | None = None) -> Path:
     """The runtimes get to know the shapes in advance, as we do."""
-    fixed, path = onnx.load(model), model.with_name("fixed.onnx")
+    fixed, path = onnx.load(model.resolve()), (folder or model.parent) / "fixed.onnx"
     for value in (value for value in fixed.graph.input if value.name in feeds):
         for axis, size in zip(
             value.type.tensor_type.shape.dim, feeds[value.name].shape, strict=True

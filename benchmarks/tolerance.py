@@ -18,7 +18,7 @@ import onnx
 import peers
 from commands import figure, print_header, print_row, run_tuner
 from contest import Contestant, compiled, run_contest
-from models import RUNTIMES, runtime
+from models import RUNTIMES, runtime, save_with_shapes
 from onnxruntime import quantization
 from real_inputs import INPUTS
 from sized_models import path_of
@@ -79,11 +79,12 @@ def measure(name: str, folder: Path, options: argparse.Namespace) -> tuple[float
         folder / "home", "compile", path, *within, *log, "-o", folder / "ours"
     )
     run_tuner(folder / "home", "compile", path, *shapes, "-o", folder / "float32")
-    theirs = quantized_by_peer(path, samples, folder / "int8.onnx")
+    fixed = save_with_shapes(path, samples[0], folder)
+    theirs = quantized_by_peer(fixed, samples, folder / "int8.onnx")
     contestants: dict[str, Contestant] = {
         own: partial(compiled, folder / own) for own in ("ours", "float32")
     }
-    contestants |= {who: partial(runtime, load, path) for who, load in RUNTIMES.items()}
+    contestants |= {who: partial(runtime, load, fixed) for who, load in RUNTIMES.items()}
     contestants[_INT8] = partial(runtime, RUNTIMES["ONNX Runtime"], theirs)
     results = run_contest(contestants, {}, threads, options.rounds, unseen[0], tolerance=None)
     module, session = tuner.load(folder / "ours"), peers.session(theirs, threads)
@@ -91,12 +92,20 @@ def measure(name: str, folder: Path, options: argparse.Namespace) -> tuple[float
     their_error = greatest_error(lambda feeds: session.run(None, feeds)[0], path, unseen)
     ratio = results.speed_up("ours", results.fastest(RUNTIMES, "ours"))
     others = (figure(results.speed_up("ours", who)) for who in ("float32", _INT8))
+    exact = figure(results.speed_up("float32", results.fastest(RUNTIMES, "float32")))
     assert module.precision
     counts = Counter(precision for _, precision in module.precision.layers).most_common()
     layers = ", ".join(f"{count} {precision}" for precision, count in counts)
     errors = (f"{own:.3f}" for own in (error, their_error))
     print_row(
-        name, f"{results.ms('ours'):.3g}", figure(ratio), *others, *errors, f"{seconds:.0f}", layers
+        name,
+        f"{results.ms('ours'):.3g}",
+        figure(ratio),
+        *others,
+        *errors,
+        exact,
+        f"{seconds:.0f}",
+        layers,
     )
     return ratio, error <= options.tolerance
 
@@ -110,7 +119,7 @@ def main() -> None:
     options, outcomes = parser.parse_args(), []
     print_header(
         *("Model", "Our ms", "To the faster float32 runtime", "To our float32", f"To {_INT8}"),
-        *("Our error", "Its error", "Compile s", "Layers"),
+        *("Our error", "Its error", "Our float32 to the faster", "Compile s", "Layers"),
     )
     for name in options.names:
         with tempfile.TemporaryDirectory() as folder:

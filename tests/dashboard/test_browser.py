@@ -71,8 +71,11 @@ def test_from_the_form_to_a_log_that_compiles(page, client):
     expect(page.locator(DOTS)).to_have_count(done + 2)
     assert_fits_a_phone(page)
 
-    page.locator("#trial-1 a").click()
-    assert page.url == f"{job_url}/trials/2"
+    # A fast machine has filled more than the table's first page.
+    timed = page.locator("#trials tbody tr").filter(has=page.locator(".badge", has_text="ok")).first
+    number = int(timed.get_attribute("id").removeprefix("trial-")) + 1
+    timed.locator("a").click()
+    assert page.url == f"{job_url}/trials/{number}"
     expect(page.locator("#chart-samples .point").first).to_be_attached()
     expect(page.locator("#tree .domain + ul .filter + ul .band").first).to_be_visible()
     expect(page.locator("#source .kt").first).to_be_visible()

@@ -16,7 +16,7 @@ _PHOTOGRAPHS = (
     ("astronaut.png", "coffee.png", "rocket.jpg", "camera.png", "hubble_deep_field.jpg", "ihc.png"),
     (
         *("chelsea.png", "motorcycle_left.png", "coins.png", "retina.jpg"),
-        # These had no part in choosing the search's margins.
+        # Some of these have far less contrast than any sample.
         *("moon.png", "clock_motion.png", "gravel.png", "page.png"),
     ),
 )

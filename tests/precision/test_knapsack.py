@@ -23,7 +23,7 @@ def search(tolerance, aside=error, costs=COSTS, shares=(1,)):
     def seen(mix):
         return [share * error(mix) for share in shares]
 
-    judges = Judges(lambda at, mix: [seen(mix)[at]], seen, lambda mix: [aside(mix)])
+    judges = Judges(lambda at, mix: [seen(mix)[at]], seen, lambda mix: [aside(mix)], lambda _: [])
     return Search(costs, ["layer"] * len(costs), judges, tolerance, 100)
 
 
@@ -66,9 +66,22 @@ def test_layers_are_judged_on_the_sample_that_suffers_most():
     def seen(mix):
         return [0.01 * mix.count(BYTES) ** 0.5, error(mix)]
 
-    judges = Judges(lambda at, mix: [seen(mix)[at]], seen, seen)
+    judges = Judges(lambda at, mix: [seen(mix)[at]], seen, seen, lambda _: [])
     found = next(Search([COSTS[1]] * 6, ["layer"] * 6, judges, 0.1, 100).mixes())
     assert [own == BYTES for own in found] == [own == 1 for own in SENSITIVITIES]
+
+
+@pytest.mark.parametrize(("first_ms", "first"), [(1, HALF), (40, BYTES)])
+def test_faint_inputs_are_provided_for_only_if_that_is_cheap(first_ms, first):
+    def errors(mix):
+        """On a sample, and on a faint one, for which the first layer's bytes are too coarse."""
+        usual = 0.01 * mix.count(BYTES) ** 0.5
+        return [usual, usual + (mix[0] == BYTES)]
+
+    costs = [{FULL: ms, HALF: ms / 2, BYTES: ms / 4} for ms in (first_ms, 20, 20)]
+    seen, faint = (lambda mix, at=at: [errors(mix)[at]] for at in (0, 1))
+    judges = Judges(lambda at, mix: [errors(mix)[at]], seen, seen, faint)
+    assert next(Search(costs, "abc", judges, 0.05, 100).mixes()) == (first, BYTES, BYTES)
 
 
 def test_the_last_resort_is_float32():

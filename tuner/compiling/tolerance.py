@@ -125,13 +125,10 @@ class PrecisionSearch:
             with host_lock.working():
                 return [greatest_error(run, [case]) for case in cases]
 
-        module, seen, aside = (
-            self._switchable_module,
-            self._calibration.seen,
-            self._calibration.kept_aside,
-        )
-        on_all = (cache(partial(judge, cases)) for cases in (seen, aside))
-        judges = Judges(lambda at, mix: judge([seen[at]], mix), *on_all)
+        module, known = self._switchable_module, self._calibration
+        each, sets = [*known.seen, *known.faint], (known.seen, known.kept_aside, known.faint)
+        on_all = (cache(partial(judge, cases)) for cases in sets)
+        judges = Judges(lambda at, mix: judge([each[at]], mix), *on_all)
         start = time.monotonic()
         judges.on_one(0, (Precision.FLOAT32,) * len(self.layers))
         most_runs = int(seconds / (time.monotonic() - start))

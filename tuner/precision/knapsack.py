@@ -27,7 +27,10 @@ _QUARTILES_A_DEVIATION = 1 / statistics.NormalDist().inv_cdf(0.75)
 _MOST_SURPRISE = 3
 """How many times the worst sample's error an unseen input's is ever taken to be."""
 _SMALLEST_GAIN = 0.97
+_MOST_FOR_FAINT = 1.1
+"""Of a mix's time. Faint inputs are a guess, so only this much is paid for them."""
 _FEWEST_GROUPS = 4
+_TRIES = 3
 _RETREAT = 8
 """After a mix fails, one in so many of the slower ones are passed over."""
 _HUGE = 1e3
@@ -39,9 +42,10 @@ class Judges:
     """Each runs a mix, and gives its error on each of those samples."""
 
     on_one: Callable[[int, Choices], Errors]
-    """The one at that position among those that are seen."""
+    """The one at that position among those that are seen, and then the faint ones."""
     on_seen: Callable[[Choices], Errors]
     on_kept_aside: Callable[[Choices], Errors]
+    on_faint: Callable[[Choices], Errors]
 
 
 def feared_error(errors: Errors) -> float:
@@ -78,11 +82,33 @@ class Search:
 
     def mixes(self) -> Iterator[Choices]:
         """Ever slower ones that pass on all samples, for as long as the caller rejects them."""
+        passing = self._passing()
+        if sturdier := self._for_faint_inputs(first := next(passing)):
+            yield sturdier
+        yield first
+        yield from passing
+
+    def _for_faint_inputs(self, mix: Choices) -> Choices | None:
+        """A mix that is little slower and passes on them too, if this one does not."""
+
+        def suits(own: Choices) -> bool:
+            return max(self.judges.on_faint(own), default=0) <= _MARGIN * self.tolerance
+
+        if all(precision == Precision.FLOAT32 for precision in mix) or suits(mix):
+            return None
+        errors = self.judges.on_faint(mix)
+        hardest = len(self.errors[mix]) + errors.index(max(errors))
+        path = self._path(self._squares(hardest), mix)
+        cheap = [own for own in path if self.ms(own) <= _MOST_FOR_FAINT * self.ms(mix)]
+        found = cheap[bisect_left(cheap, True, key=suits) :][:_TRIES]
+        return next((own for own in found if suits(own) and self._passes(own)), None)
+
+    def _passing(self) -> Iterator[Choices]:
         fastest = min(self._fastest(), key=self._feared)
         if self._passes(fastest):
             yield fastest
         hardest = self.errors[fastest].index(max(self.errors[fastest]))
-        *path, in_float32 = self._path(self._squares(hardest))
+        *path, in_float32 = self._path(self._squares(hardest), next(self._fastest()))
         while path := path[bisect_left(path, True, key=self._is_close) :]:
             if self._passes(path[0]):
                 yield path[0]
@@ -136,8 +162,8 @@ class Search:
             squares |= {(n, precision): error**2 / len(group) for n in group}
         return squares
 
-    def _path(self, squares: _Squares) -> list[Choices]:
-        """From the fastest mix to float32, giving up first what saves least for its error."""
+    def _path(self, squares: _Squares, start: Choices) -> list[Choices]:
+        """From that mix to float32, giving up first what saves least for its error."""
 
         def price(layer: int, old: Precision, new: Precision) -> float:
             lost = self.costs[layer][new] - self.costs[layer][old]
@@ -148,7 +174,7 @@ class Search:
             finer = [p for p in self._gainful(layer) if squares[layer, p] < squares[layer, old]]
             return min((price(layer, old, p), layer, p) for p in (*finer, Precision.FLOAT32))
 
-        mix = list(next(self._fastest()))
+        mix = list(start)
         path = [tuple(mix)]
         while lowered := [n for n, precision in enumerate(mix) if precision != Precision.FLOAT32]:
             _, layer, mix[layer] = min(map(next_step, lowered))

@@ -1,7 +1,7 @@
 """What the samples tell: the ranges of the layers' data, and a module's error."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from tuner.base.dtypes import DType
 from tuner.base.errors import InputError
 from tuner.ir.functions import Array
+from tuner.ir.sizes import ceil_div
 from tuner.precision.layers import Layer
 from tuner.precision.rewriting import Range, data_name
 
@@ -18,6 +19,9 @@ FEWEST_SAMPLES = 4
 MOST_SAMPLES = 64
 _ONE_IN = 4
 """Of so many samples, one is kept aside."""
+_FAINT_SAMPLES = 4
+_FAINTNESS = 0.05
+"""On ResNet-50, such samples have the errors that real photographs with little contrast have."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,8 @@ class Calibration:
     seen: Sequence[Case]
     kept_aside: Sequence[Case]
     """These decide nothing but whether a mix passes."""
+    faint: Sequence[Case]
+    """Some of those that are seen, with less contrast. Steps that are fixed may be too coarse."""
 
 
 def check_enough(samples: Sequence[Arrays]) -> None:
@@ -55,10 +61,7 @@ def calibrate(run: Run, layers: Sequence[Layer], samples: Sequence[Arrays]) -> C
             results = run(feeds)
         except InputError as error:
             raise InputError(f"--sample: the model refuses one: {error}") from None
-        wanted = {
-            n: r for n, r in results.items() if n not in shown and DType(r.dtype.name).is_float
-        }
-        if not wanted:
+        if not (wanted := _float_outputs(results, shown)):
             raise InputError(
                 "--tolerance bounds the error of float outputs, and the model has none"
             )
@@ -66,7 +69,31 @@ def calibrate(run: Run, layers: Sequence[Layer], samples: Sequence[Arrays]) -> C
         if number not in aside:
             own = [_range_of(layer, results[data_name(layer)]) for layer in layers]
             ranges = list(map(_joined, ranges, own)) if ranges else own
-    return Calibration(ranges, *cases)
+    spread = cases[0][:: ceil_div(len(cases[0]), _FAINT_SAMPLES)]
+    faint = (_fainter(run, case.feeds, shown) for case in spread)
+    return Calibration(ranges, *cases, list(filter(None, faint)))
+
+
+def _fainter(run: Run, feeds: Arrays, shown: Collection[str]) -> Case | None:
+    """None if it has no signal to weaken, or if the model has no use for the weaker one."""
+    signals = {
+        name: array
+        for name, array in feeds.items()
+        if array.dtype == np.float32
+        and np.isfinite(array).all()
+        and np.any(array != np.rint(array))
+    }
+    weaker = {name: x + (x.mean() - x) * np.float32(1 - _FAINTNESS) for name, x in signals.items()}
+    try:
+        wanted = _float_outputs(run(feeds := {**feeds, **weaker}), shown) if weaker else {}
+    except InputError:
+        return None
+    is_usable = wanted and all(np.isfinite(result).all() for result in wanted.values())
+    return Case(feeds, wanted) if is_usable else None
+
+
+def _float_outputs(results: Arrays, shown: Collection[str]) -> Arrays:
+    return {n: r for n, r in results.items() if n not in shown and DType(r.dtype.name).is_float}
 
 
 def greatest_error(run: Run, cases: Iterable[Case]) -> float:

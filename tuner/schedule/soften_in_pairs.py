@@ -35,10 +35,10 @@ from tuner.schedule.soft_sums import DEPTH, KEY
 from tuner.schedule.soften_in_blocks import LANE, Form, softened
 from tuner.schedule.tree import Domain
 
-_SCORE_UNIT = 8
-"""What a scaled term of one adds to a score."""
-_MOST_QUERY = 4
-"""In such units. A score's rounding is then a few millionths."""
+_SCORE_UNIT = 4
+"""What a scaled term of one adds to a score. More rounds small scores, and less great ones."""
+_MOST_QUERY = 8
+"""In such units. A score's rounding is then about a hundred thousandth."""
 _LEAST_KEY = 2.0**-5
 """Each key's greatest value, as a share of its head's."""
 

@@ -36,6 +36,7 @@ _CODED_LAYER = {
     "shapes": {"x": [3, 64], "weight": [20, 64], "gamma": [20]},
     "dtypes": {"weight": "int8"},
 }
+_DEPTHWISE = {"op": "conv2d", "n": 1, "c": 4, "h": 8, "w": 18, "k": 4, "groups": 4}
 _NPU = "npu:x86-64:simulated"
 _STEP_SOURCES = (
     ({"op": "conv2d", "n": 1, "c": 16, "h": 12, "w": 12, "k": 16, "kernel": 3, "pad": 1}, TARGET),
@@ -46,6 +47,7 @@ _STEP_SOURCES = (
     ({"op": "attention", "heads": 1, "queries": 1024, "depth": 16}, "cpu:x86-64-v3"),
     ({"op": "matmul", "m": 64, "k": 64, "n": 9}, TARGET),
     (_CODED_LAYER, TARGET),
+    (_DEPTHWISE | {"kernel": 3, "dtype": "uint8"}, "cpu:x86-64-v4-vnni"),
     (
         {"op": "conv2d", "n": 1, "c": 3, "h": 16, "w": 16, "k": 16, "kernel": 3, "dtype": "int8"},
         _NPU,

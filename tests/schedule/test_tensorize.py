@@ -31,6 +31,8 @@ SEEDS = range(*map(int, os.environ.get("FUZZ_SEEDS", "0:6").split(":")))
 BF16 = ARCHITECTURES["x86-64-v4-bf16"]
 LAYERS = (operators.random_matmul, operators.random_dense, operators.random_convolution)
 DENSE = {"op": "dense", "m": 40, "k": 96, "n": 64}
+DEPTHWISE = {"op": "conv2d", "n": 1, "c": 32, "h": 9, "w": 37, "k": 32, "groups": 32, "kernel": 3}
+DEPTHWISE |= {"pad": 1, "dtype": "uint8"}
 WINDOW = {
     "op": "expr",
     "source": "out[h,k] += where(h + r >= 1 and h + r < 10, x[h + r - 1,c], 0) * weight[k,r,c]",
@@ -85,6 +87,37 @@ def test_random_layers_in_pairs_of_bfloat16(seed):
     print(spec)
     arch = ARCHITECTURES["x86-64"] if BF16.missing_features() else BF16
     check(program, steps, arch, flags=SANITIZERS if seed % 4 == 0 else [])
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_depthwise_bytes_are_exact_one_product_at_a_time(seed):
+    rng, channels = random.Random(seed), (5, 16)[seed % 2]
+    spec = DEPTHWISE | {"c": channels, "k": channels, "groups": channels}
+    spec |= {"kernel": rng.choice([3, 5]), "stride": rng.choice([1, 2]), "pad": seed % 3}
+    for role, field in (("x", "dtype"), ("weight", "weight_dtype")):
+        spec[field] = rng.choice(["int8", "uint8"])
+        limits = np.iinfo(spec[field])
+        spec[f"{role}_zero_point"] = rng.choice([0, limits.min, limits.max])
+    steps = steps_of(program := operator_task(spec).program, BF16, "singles", rng)
+    arch = ARCHITECTURES["x86-64"] if BF16.missing_features() else BF16
+    check(program, steps, arch, flags=SANITIZERS if seed == 0 else [])
+
+
+@pytest.mark.parametrize(("groups", "is_default"), [(32, True), (1, False)])
+def test_only_depthwise_bytes_go_one_at_a_time(groups, is_default):
+    program = operator_task(DEPTHWISE | {"groups": groups, "x_zero_point": 7}).program
+    assert (Space(program, backend_for(BF16), 2).default.algorithm == "singles") == is_default
+
+
+@pytest.mark.parametrize("dtypes", [("int32", "int8"), ("int8", "int32"), ("float32", "float32")])
+def test_data_that_is_no_byte_refuses_to_go_one_at_a_time(dtypes):
+    spec = {"op": "expr", "source": "out[i] += int32(x[i + r]) * int32(weight[r])"}
+    spec |= {"shapes": {"x": [20], "weight": [3], "out": [18]}, "constant": ["weight"]}
+    program = operator_task(
+        spec | {"dtypes": dict(zip(("x", "weight"), dtypes, strict=True))}
+    ).program
+    with pytest.raises(ScheduleError, match="is no sum of"):
+        replay(program, [["multiply_halves", "s0", "s0_singles"]])
 
 
 @pytest.mark.parametrize("free", ["m", "k"])

@@ -1,4 +1,4 @@
-"""The step that writes a sum of products in the words that a target's intrinsics take."""
+"""The steps that write a sum of products in the words that a target's intrinsics take."""
 
 from dataclasses import dataclass, replace
 from functools import partial, reduce
@@ -39,6 +39,10 @@ class _Factor:
     operand: Operand
     zero_point: Value
 
+    @property
+    def whole(self) -> Value:
+        return call(Op.SUB, widened(self.operand.expression), self.zero_point)
+
     def shift(self, part: DType) -> int | None:
         """What to add to the operand so that it fits that type, and if it can, is centred."""
         if part.is_float:
@@ -73,6 +77,34 @@ def tensorize(
 def pack_terms(tree: Domain, statement: str, axis: str, product: str, name: str) -> Domain:
     """As `tensorize`, but the steps after it count on a copy of each factor."""
     return _by_words(tree, statement, axis, product, name, 1, may_regroup=False)
+
+
+def multiply_halves(tree: Domain, statement: str, name: str) -> Domain:
+    """Takes one product of bytes at a time by `dot_i16`, with no copy of the data.
+
+    A widened byte is a word already. Its upper half meets zeros in the constant factor's words.
+    """
+    program, old = editable(tree, statement, name)
+    check_prefix(program, name)
+    constants = program.derived_from(program.constant_inputs)
+    factors = _assigned(program, old, Op.DOT_I16)
+    data, weight = sorted(factors, key=lambda own: own.operand.load.tensor in constants)
+    shift = weight.shift(DType.INT16) or 0
+    is_plain = weight.excess(DType.INT16) == _NOTHING and data.operand.load.dtype.size == 1
+    if not is_plain or weight.operand.fill or any(a.bound for a in old.reduce_axes):
+        raise ScheduleError(f"{statement} is no sum of bytes times centred weights")
+    source = program.tensor((load := weight.operand.load).tensor)
+    axes = tuple(Axis(f"a{d}", size, f"p{d}") for d, size in enumerate(source.shape))
+    element = replace(load, subscripts=tuple(axis.index for axis in axes))
+    low = call(Op.MOD, _plus(widened(element), shift), Const(1 << 16, _WORD))
+    words = Statement(f"{name}_words", axes, low, label=f"{source.label}_words")
+    term = call(
+        Op.DOT_I16, widened(data.operand.expression), Load(words.name, load.subscripts, _WORD)
+    )
+    dots = replace(old, name=f"{name}_dots", body=term, label=f"{old.label}_dots")
+    sums, result = _less_excess(old, dots.element(), data.zero_point, weight.whole, f"{name}_sum0")
+    total = Statement(statement, old.axes, result, label=old.label)
+    return finish(program.replacing(statement, words, *sums, dots, total))
 
 
 def _by_words(
@@ -131,14 +163,21 @@ def _with_zero_points(
         return sums, result
     (a, b), (p, q) = factors, (f.excess(part) for f, part in zip(factors, DOTS[op], strict=True))
     shifted_a = _plus(widened(a.operand.expression), a.shift(DOTS[op].first) or 0)
-    whole_b = call(Op.SUB, widened(b.operand.expression), b.zero_point)
-    for number, (excess, term) in enumerate(((p, whole_b), (q, shifted_a))):
-        if excess != _NOTHING:
-            axes = tuple(x if x.name in variables(term) else replace(x, size=1) for x in old.axes)
-            own, label = f"{name}_sum{number}", f"{old.label}_offset"
-            sums.append(Statement(own, axes, term, Op.ADD, old.reduce_axes, label))
-            result = call(Op.SUB, result, call(Op.MUL, excess, sums[-1].element()))
+    for number, (excess, term) in enumerate(((p, b.whole), (q, shifted_a))):
+        own, result = _less_excess(old, result, excess, term, f"{name}_sum{number}")
+        sums += own
     return sums, result
+
+
+def _less_excess(
+    old: Statement, result: Value, excess: Value, term: Value, name: str
+) -> tuple[list[Statement], Value]:
+    """The sum of the other factor's terms if it is needed, and the result less its multiple."""
+    if excess == _NOTHING:
+        return [], result
+    axes = tuple(x if x.name in variables(term) else replace(x, size=1) for x in old.axes)
+    sums = Statement(name, axes, term, Op.ADD, old.reduce_axes, f"{old.label}_offset")
+    return [sums], call(Op.SUB, result, call(Op.MUL, excess, sums.element()))
 
 
 def _assigned(program: Program, statement: Statement, op: Op) -> tuple[_Factor, _Factor]:

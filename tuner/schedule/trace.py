@@ -16,7 +16,7 @@ from tuner.schedule.pair_products import pair_products
 from tuner.schedule.soften_in_blocks import soften_in_blocks
 from tuner.schedule.soften_in_pairs import soften_in_pairs
 from tuner.schedule.split_columns import split_columns
-from tuner.schedule.tensorize import pack_terms, tensorize
+from tuner.schedule.tensorize import multiply_halves, pack_terms, tensorize
 from tuner.schedule.tree import Domain, unscheduled
 from tuner.schedule.unfold import unfold
 from tuner.schedule.updates import update_in_place
@@ -40,6 +40,7 @@ STEPS: dict[str, Callable[..., Domain]] = {
     "unfold": unfold,
     "widen": type_steps.widen,
     "tensorize": tensorize,
+    "multiply_halves": multiply_halves,
     "pack_codes": pack_codes,
     "soften_in_blocks": soften_in_blocks,
     "soften_in_pairs": soften_in_pairs,

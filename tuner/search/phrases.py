@@ -43,6 +43,7 @@ _PHRASES = {
     "type": "{tensor} packed in its {} type",
     "algorithm direct": "the direct algorithm",
     "algorithm paired": "products summed in pairs",
+    "algorithm singles": "each product of bytes by one dot instruction",
     "algorithm split": "the last columns summed apart",
     "algorithm winograd2": "Winograd's algorithm, in tiles of 2",
     "algorithm winograd4": "Winograd's algorithm, in tiles of 4",

@@ -20,7 +20,7 @@ from tuner.schedule.soft_sums import KEY, SoftSum, soft_sums
 from tuner.schedule.soften_in_blocks import soften_in_blocks
 from tuner.schedule.soften_in_pairs import soften_in_pairs
 from tuner.schedule.split_columns import split_columns
-from tuner.schedule.tensorize import tensorize
+from tuner.schedule.tensorize import multiply_halves, tensorize
 from tuner.schedule.trace import Trace
 from tuner.search.algorithms import DIRECT, algorithms, inline_into_epilogue
 from tuner.targets.cpu.architectures import Adders, Architecture
@@ -59,6 +59,8 @@ def cpu_algorithms(program: Program, arch: Architecture, threads: int) -> dict[s
         is_new = own.computes in DOTS and _name(own) not in found
         if is_new and (packed := _by_intrinsic(found[DIRECT], main, own)):
             found[_name(own)] = packed
+    if singles := _one_at_a_time(found[DIRECT], main, arch):
+        found["singles"] = singles
     if arch.adders != Adders.SHARED and (paired := _in_pairs(found[DIRECT], arch)):
         found["paired"] = paired
     if split := _with_columns_apart(found[DIRECT], main, arch):
@@ -154,6 +156,23 @@ def _with_columns_apart(direct: Trace, main: Statement, arch: Architecture) -> T
     if weights[0].strides[depth.name] != 1:
         layout = tuple((d, 1) for d in sorted(range(len(weights[0].subscripts)), key=along.__eq__))
         trace.apply(stage_read, f"{name}_tail", reads.index(weights[0]), layout, f"{name}_turned")
+    inline_into_epilogue(trace, main)
+    return trace
+
+
+def _one_at_a_time(direct: Trace, main: Statement, arch: Architecture) -> Trace | None:
+    """For a depthwise layer, which reads its data too seldom to repay a copy in words."""
+    dot = arch.intrinsic(Op.DOT_I16)
+    if not (dot and dot.is_one_step) or (main.dtype, main.combine) != (DType.INT32, Op.ADD):
+        return None
+    reads, trace = accesses(direct.program, main), Trace(direct.tree, direct.steps)
+    data = [own for own in reads if not own.constant]
+    if len(data) != 1 or any(a.extent > 1 and a.name not in data[0].strides for a in main.axes):
+        return None
+    try:
+        trace.apply(multiply_halves, main.name, f"{main.name}_singles")
+    except ScheduleError:
+        return None
     inline_into_epilogue(trace, main)
     return trace
 

@@ -3,11 +3,12 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import tuner
 from tests.support.fake_timings import fake_timings
-from tests.support.models import NETWORK_SHAPES, assert_module_matches, network
+from tests.support.models import NETWORK_SHAPES, assert_module_matches, model, network
 from tests.support.processes import run_tuner
 from tuner.measure.device import CandidateError, LocalDevice
 from tuner.schema.trial import TrialStatus
@@ -94,6 +95,27 @@ def test_a_model_that_tuning_made_slower_keeps_its_defaults(monkeypatch):
     assert job.best_ms == job.default_ms
     assert "keeps its defaults" in job.note
     assert build("tuned", log="log.jsonl", strict=True) == build("untuned")
+
+
+@pytest.mark.parametrize(
+    ("nodes", "gives_nan"),
+    [("a = Add(x, hidden) b = Softmax(a)", False), ("a = Sqrt(x) b = Add(a, hidden)", True)],
+    ids=["mask", "root"],
+)
+def test_no_winner_is_chosen_by_its_speed_on_nan(monkeypatch, nodes, gives_nan):
+    masked = model(
+        f"""(float[32,64] x, int64[64] mask) => (float[32,64] y) {{
+            seen = Cast<to=1>(mask) unseen = Sub(one, seen) hidden = Mul(unseen, lowest)
+            {nodes} y = MatMul(b, w) }}""",
+        one=np.float32(1),
+        lowest=np.finfo(np.float32).min,
+        w=np.eye(64, dtype=np.float32),
+    )
+    fake_timings(monkeypatch, lambda number, _: [0.9**number] * 7)
+    job = tuner.tune(masked, trials=8, log="log.jsonl")
+    assert ("as a whole (on random data it gives NaN" in (job.note or "")) == gives_nan
+    kernels = tuner.compile(masked, log="log.jsonl", strict=True).kernels
+    assert {kernel.status for kernel in kernels} == {"tuned"}
 
 
 def test_one_failing_task_does_not_stop_the_others(monkeypatch):

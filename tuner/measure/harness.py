@@ -49,6 +49,8 @@ class Harness:
         usual, *probes = self._rigs
         candidate = self._check_on(usual, binary)
         for tensor, memory in zip(self._problem.launch.outputs, self._outputs, strict=True):
+            if self._problem.refuses_nan and np.isnan(memory.view(tensor)).any():
+                raise WrongResultError("on random data it gives NaN, which would bend the times")
             if tensor.name in self._problem.by_peer:
                 result = memory.view(tensor).astype(np.float64)
                 first = self._first_results.setdefault(tensor.name, result)

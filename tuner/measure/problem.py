@@ -41,13 +41,17 @@ class Launch:
     """If set, floats are near zero, but for this share of them and the ends of long axes."""
     outlier_share: float = 0
     """If set, this share of the floats that are not constants is huge, and so is the last."""
+    ones: tuple[str, ...] = ()
+    """The inputs that hold nothing else, such as a mask that hides nothing."""
 
     def input_values(self, position: int, into: NDArray[Any] | None = None) -> NDArray[Any]:
         tensor = self.inputs[position]
         values = np.empty(tensor.shape, tensor.dtype) if into is None else into
         rng = np.random.default_rng([self.seed, position])
         dtype, bound = DType(tensor.dtype), self.bounds.get(tensor.name)
-        if not dtype.is_float:
+        if tensor.name in self.ones:
+            values[...] = 1
+        elif not dtype.is_float:
             least, greatest = self._integer_range(dtype, bound)
             values[...] = rng.integers(least, greatest, values.shape, endpoint=True)
             if bound is not None and tensor.name in self.constants and values.ndim == 1:
@@ -111,10 +115,16 @@ class Problem:
     """Further inputs, for checking alone, that show faults which the usual ones would hide."""
     by_peer: tuple[str, ...] = ()
     """The outputs of which too little is expected. Candidates must agree on those instead."""
+    refuses_nan: bool = False
+    """For timing, since kernels take other paths on NaN than they do on real data."""
 
     def encode(self) -> list[bytes]:
         each = (self, *self.probes)
-        head = {"launches": [asdict(problem.launch) for problem in each], "by_peer": self.by_peer}
+        head = {
+            "launches": [asdict(problem.launch) for problem in each],
+            "by_peer": self.by_peer,
+            "refuses_nan": self.refuses_nan,
+        }
         outputs = (expected for problem in each for expected in problem.expected)
         arrays = (a for e in outputs for a in (e.positions, e.values, e.tolerances))
         return [json.dumps(head).encode(), *(array.tobytes() for array in arrays)]
@@ -129,5 +139,7 @@ class Problem:
         for fields in head["launches"]:
             for role in ("inputs", "outputs"):
                 fields[role] = tuple(map(TensorInfo.from_json, fields[role]))
+            fields["ones"] = tuple(fields["ones"])
             each.append(Problem(Launch(**fields), tuple(islice(expected, len(fields["outputs"])))))
-        return replace(each[0], probes=tuple(each[1:]), by_peer=tuple(head["by_peer"]))
+        first = replace(each[0], by_peer=tuple(head["by_peer"]), refuses_nan=head["refuses_nan"])
+        return replace(first, probes=tuple(each[1:]))

@@ -86,7 +86,7 @@ class ModelRounds:
         try:
             [timing] = self._timer.time([defaults], _SURVEY_S)
         except CandidateError as error:
-            self._give_up(f"{error.status}: {error}")
+            self._give_up(str(error))
             return
         for row in job.tasks:
             default_ms = statistics.median(timing.by_task[row.task_key])
@@ -110,7 +110,7 @@ class ModelRounds:
                 is_clear = all(is_precise(own.whole, heat[0].whole) for own in heat[1:])
                 verdict = ModelVerdict(is_decided=is_clear)
         except CandidateError as error:
-            self._give_up(f"{error.status}: {error}")
+            self._give_up(str(error))
             return
         untuned, tuned = last[0], last[-1] if verdict.gain else last[0]
         if not verdict.gain:

@@ -20,6 +20,7 @@ from tuner.tuning.sampling import gather_rounds, seconds_for
 _MOST_ROUNDS = 201
 _CLOCK_STEP_MS = 1e-6
 """A kernel may take less."""
+_MASK_TYPES = ("int32", "int64")
 _SLOWEST_FLOPS = 1e8
 _SLOWEST_BYTES_PER_S = 1e7
 
@@ -44,6 +45,7 @@ class ModelTimer:
         self._problem = Problem(
             _launch(self._graph, resources.job.threads), (nothing,) * len(graph.outputs)
         )
+        self._for_comparing = replace(self._problem, refuses_nan=True)
 
     def time(self, variants: Sequence[Mapping[str, BuiltKernel]], seconds: float) -> list[Timing]:
         """Interleaved. Each variant has a kernel for every task; the first is the untuned model."""
@@ -57,7 +59,8 @@ class ModelTimer:
         limit_s = 60 + sum(call.task.flops * call.steps for call in graph.calls) / _SLOWEST_FLOPS
         limit_s += sum(tensor.bytes for tensor in graph.constants) / _SLOWEST_BYTES_PER_S
         with self._resources.device() as device:
-            take = partial(device.profile, self._problem, binaries, limit_s, calls=len(graph.calls))
+            problem = self._for_comparing if len(variants) > 1 else self._problem
+            take = partial(device.profile, problem, binaries, limit_s, calls=len(graph.calls))
             if len(variants) > 1:
                 round_s = seconds_for(self._resources.job.default_ms or 0, len(variants), 1)
                 samples = gather_rounds(take, seconds, round_s, _are_precise)
@@ -86,6 +89,12 @@ def _launch(graph: TaskGraph, threads: int) -> Launch:
     slots |= {Slot(Role.CONSTANT, n): tensor for n, tensor in enumerate(graph.constants)}
     tensors = {slot: replace(t, name=f"{slot.role}{slot.number}") for slot, t in slots.items()}
     bounds = _weight_bounds(graph) | graph.index_limits()
+    # Such an input is often a mask, and `(1 - mask) * lowest` overflows for other numbers.
+    masks = (
+        tensor.name
+        for slot, tensor in tensors.items()
+        if slot.role == Role.INPUT and slot not in bounds and tensor.dtype in _MASK_TYPES
+    )
     return Launch(
         inputs=tuple(tensors.values()),
         outputs=graph.outputs,
@@ -95,6 +104,7 @@ def _launch(graph: TaskGraph, threads: int) -> Launch:
         threads=threads,
         seed=0,
         bounds={tensor.name: bounds[slot] for slot, tensor in tensors.items() if slot in bounds},
+        ones=tuple(masks),
     )
 
 

@@ -40,8 +40,8 @@ CORRECTED = {"0.1.0": ("grid_sample", "roi_align")}
 """Their expressions gave wrong results then. The changelog says to tune them again."""
 RECUT = {"0.1.0": ("encoder_layer",)}
 """Some of their tasks have since been joined into one. The changelog says the same."""
-UNRELEASED_STEPS = {"multiply_halves", "soften_in_pairs", "split_columns"}
-"""The next release's sample empties this."""
+UNRELEASED_STEPS = set()
+"""A new step stays here until the next release's sample holds it."""
 X = np.arange(24, dtype=np.float32).reshape(3, 8)
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="the samples are for x86-64")
 

@@ -5,7 +5,22 @@ import pytest
 from browser import chromium
 from playwright.sync_api import expect
 
+from tests.support.pages import TOKEN
+from tests.support.processes import serving
+
 PATIENCE_MS = 120_000
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    return tmp_path_factory.mktemp("service")
+
+
+@pytest.fixture(scope="module")
+def client(home):
+    with serving(home, TUNER_TOKEN=TOKEN) as (_, own):
+        own.headers["Authorization"] = f"Bearer {TOKEN}"
+        yield own
 
 
 @pytest.fixture(scope="module")

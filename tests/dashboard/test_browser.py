@@ -12,7 +12,6 @@ from servers import free_port
 from tests.support.jobs import job_of, submit
 from tests.support.models import network
 from tests.support.pages import (
-    TOKEN,
     assert_fits_a_phone,
     assert_refused_at,
     compile_as_told,
@@ -25,18 +24,6 @@ from tests.support.records import MATMUL, record_for, write_log
 
 HOSTILE = "<img src=x onerror=alert(1)>"
 DOTS = "#chart-progress .scatterlayer .trace:first-child .point"
-
-
-@pytest.fixture(scope="module")
-def home(tmp_path_factory):
-    return tmp_path_factory.mktemp("service")
-
-
-@pytest.fixture(scope="module")
-def client(home):
-    with serving(home, TUNER_TOKEN=TOKEN) as (_, own):
-        own.headers["Authorization"] = f"Bearer {TOKEN}"
-        yield own
 
 
 def test_from_the_form_to_a_log_that_compiles(page, client):

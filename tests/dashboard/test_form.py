@@ -11,16 +11,8 @@ from api.dashboard.typed import read_list, read_number, read_shapes
 from tests.support.jobs import job_of
 from tests.support.models import network
 from tests.support.pages import TOKEN, assert_refused_at, compile_as_told, field, sign_in, start
-from tests.support.processes import serving
 from tuner.base.errors import InputError
 from tuner.schema.words import parse_duration
-
-
-@pytest.fixture(scope="module")
-def client(tmp_path_factory):
-    with serving(tmp_path_factory.mktemp("service"), TUNER_TOKEN=TOKEN) as (_, own):
-        own.headers["Authorization"] = f"Bearer {TOKEN}"
-        yield own
 
 
 @pytest.mark.parametrize(

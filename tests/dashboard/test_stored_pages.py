@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 
 from tests.support.models import model, tasks_of
 from tests.support.pages import TOKEN, sign_in
-from tests.support.processes import run_tuner, serving
+from tests.support.processes import run_tuner
 from tests.support.records import MATMUL, record_for, record_of, write_log
 from tests.support.stored import add_job
 from tuner.schema.trial import Outcome, Trial, TrialStatus
@@ -20,18 +20,6 @@ from tuner.store.database import Database
 from tuner.store.jobs import Phase
 from tuner.system.settings import Settings
 from tuner.targets.target import host_target
-
-
-@pytest.fixture(scope="module")
-def home(tmp_path_factory):
-    return tmp_path_factory.mktemp("service")
-
-
-@pytest.fixture(scope="module")
-def client(home):
-    with serving(home, TUNER_TOKEN=TOKEN) as (_, own):
-        own.headers["Authorization"] = f"Bearer {TOKEN}"
-        yield own
 
 
 @pytest.fixture

@@ -18,7 +18,7 @@ from tuner.store import jobs, records, trials
 from tuner.store.log import Entry, merge_into_log, read_log
 from tuner.store.tables import RecordRow
 from tuner.targets.target import parse_target
-from tuner.tuning.conclusion import Result, Schedule, conclude
+from tuner.tuning.conclusion import Result, Schedule, conclude, standing_record
 from tuner.tuning.submission import job_records
 
 TASK = operator_task(MATMUL)
@@ -27,7 +27,7 @@ A, B, C = (Schedule(r.decisions, r.steps) for r in (record_for(seed=n) for n in 
 
 def finish(db, job, winner, ms, speed_up=1.25):
     """A last round that all three schedules ran in."""
-    standing = records.best(db, TASK.key, job.target, job.threads)
+    standing = standing_record(db, job, job.tasks[0])
     result = Result(winner, [A, B, C], [ms] * 7, SpeedUp(speed_up, 1.2, 1.3), True)
     conclude(db, job, job.tasks[0], TASK, standing, result)
     jobs.set_state(db, job.id, JobState.DONE)
@@ -83,6 +83,21 @@ def test_timing_a_schedule_again_elsewhere_does_not_erase_whom_it_beat(db):
     winner = record_for(seed=1, ms=2.0, outran=[b], timed_at=2.0)
     assert_wins_in_any_order(db, [record_for(seed=1, ms=3.0, timed_at=3.0), winner])
     assert_wins_in_any_order(db, [loser, winner])
+
+
+def test_a_record_under_the_devices_former_name_must_be_beaten_and_then_gives_way(db):
+    target = parse_target("cpu:x86-64-v3-vnni:lake")
+    old = record_for(seed=4, ms=0.1, target="cpu:x86-64-v3:lake")
+    records.offer(db, [old])
+    job = add_job(db, target=target.name, threads=old.threads)
+    standing = standing_record(db, job, job.tasks[0])
+    assert (standing.steps, standing.target) == (old.steps, target.name)
+
+    new = finish(db, job, A, 2.0)
+    bench = Workbench(TASK, target.arch, new.threads, frozenset())
+    entries = [Entry(record, "a log") for record in (old, new)]
+    assert next(lookup.choices(bench, [TASK.key], target, entries, pytest.fail)).entry.record == new
+    assert records.best(db, *old.key) == old
 
 
 def assert_wins_in_any_order(db, offers):

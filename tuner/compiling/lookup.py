@@ -94,13 +94,17 @@ def choices(
 
 
 def _winners_first(entries: Sequence[Entry]) -> list[Entry]:
-    """Times taken apart drift, so they only order the records that no other has replaced."""
+    """Times taken apart drift, so they only order the records that no other has replaced.
+
+    All are for one device, under any of its names.
+    """
     rivals = defaultdict(list)
     for entry in entries:
-        rivals[entry.record.key].append(entry.record)
+        rivals[entry.record.task_key, entry.record.threads].append(entry.record)
 
     def rank(record: Record) -> tuple[int, float, str]:
-        defeats = sum(rival.replaces(record) for rival in rivals[record.key] if rival is not record)
+        others = rivals[record.task_key, record.threads]
+        defeats = sum(rival.replaces(record) for rival in others if rival is not record)
         return defeats, record.ms, record.schedule_id
 
     return sorted(entries, key=lambda entry: rank(entry.record))

@@ -12,6 +12,7 @@ from tuner.store.database import Database
 from tuner.store.jobs import Phase
 from tuner.store.record import Record, schedule_id, time_after
 from tuner.store.tables import JobRow, JobTaskRow
+from tuner.targets.target import parse_target
 from tuner.tasks.task import Task
 from tuner.tuning.submission import make_record
 
@@ -41,6 +42,14 @@ def too_noisy(rounds: int) -> str:
     scatter = "its timings scattered too widely"
     cause = scatter if rounds >= FEWEST_ROUNDS else "too many of its timings were stalled"
     return f"the machine was too busy to confirm a gain: {cause}. Tune again when it is quieter"
+
+
+def standing_record(db: Database, job: JobRow, row: JobTaskRow) -> Record | None:
+    """The one that a job's winner must beat, though its device may have had another name."""
+    for name in parse_target(job.target).record_names:
+        if record := records.best(db, row.task_key, name, job.threads):
+            return record.model_copy(update={"target": job.target})
+    return None
 
 
 def conclude(

@@ -21,7 +21,7 @@ from tuner.store.turns import Pace
 from tuner.targets.target import parse_target
 from tuner.tuning import batches
 from tuner.tuning.builders import Builders
-from tuner.tuning.conclusion import conclude
+from tuner.tuning.conclusion import conclude, standing_record
 from tuner.tuning.final_round import build_entrants, run_final_round
 from tuner.tuning.model_rounds import ModelRounds, default_failure
 from tuner.tuning.proposing import BATCH, default_trial, new_trials, tracing
@@ -153,7 +153,7 @@ class Engine:
     def _run_final_round(self, resources: Resources, task: JobTaskRow) -> None:
         db, job = self._db, resources.job
         bench, seconds = self._bench(job, task), batches.final_round_s(job)
-        standing = records.best(db, task.task_key, job.target, job.threads)
+        standing = standing_record(db, job, task)
         run_ms = task.default_ms or 1
         with resources.building(BATCH):
             known = trials.of_same_task(db, job, task)

@@ -14,14 +14,14 @@ from tuner.measure.device import CandidateError
 from tuner.schema.trial import Outcome, Trial, ranked
 from tuner.search.space import ALGORITHM
 from tuner.search.verdict import gain, is_precise, winner
-from tuner.store import jobs, records, trials
+from tuner.store import jobs, trials
 from tuner.store.database import Database
 from tuner.store.jobs import Phase
 from tuner.store.record import Record, schedule_id
 from tuner.store.tables import JobTaskRow
 from tuner.targets.target import parse_target
 from tuner.tuning import batches
-from tuner.tuning.conclusion import Result, Schedule, conclude, too_noisy
+from tuner.tuning.conclusion import Result, Schedule, conclude, standing_record, too_noisy
 from tuner.tuning.model_timing import ModelTimer, Timing
 from tuner.tuning.model_verdict import ModelVerdict, judge_model
 from tuner.tuning.resources import Resources
@@ -136,7 +136,7 @@ class ModelRounds:
         count = max(min(batches.model_finalists(job), fitting - 1), 1)
         fields, orders = {}, []
         for row in job.tasks:
-            standing = records.best(db, row.task_key, job.target, job.threads)
+            standing = standing_record(db, job, row)
             finalists = _finalists(trials.of_same_task(db, job, row))[:count]
             rivals = [Schedule(s.decisions, s.steps) for s in (standing, *finalists) if s]
             fields[row.task_key] = _Field(row, standing, rivals)

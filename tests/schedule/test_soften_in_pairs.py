@@ -78,6 +78,13 @@ def test_flat_and_sharp_weights(sharpness, mean):
     assert_as_exact_as_plain_sums(q * sharpness, k + mean, v + mean)
 
 
+@pytest.mark.parametrize("sharpness", [1, 4.5, 8])
+def test_each_result_is_exact_beside_the_greatest_value_of_its_column(sharpness):
+    q, k, v = usual()
+    error = attention(q * sharpness, k, v) - exact(q * sharpness, k, v)
+    assert (abs(error) <= 1e-5 * abs(v).max(axis=0)).all()
+
+
 @pytest.mark.parametrize("reach", [3, 25])
 def test_columns_may_have_any_scales(reach):
     (q, k, v), scales = usual(), np.logspace(-reach, reach, DEPTH)

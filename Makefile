@@ -46,10 +46,12 @@ bench-tvm:
 		-r benchmarks/requirements-tvm.txt --editable .
 	.venv-tvm/bin/python benchmarks/metaschedule.py $(ARGS)
 
-# torchvision needs its own build of PyTorch. OF is vision or detectors.
+# torchvision needs its own build of PyTorch, whose CUDA packages conflict with the lock file.
+# OF is vision or detectors.
 bench-vision:
 	test -x .venv-vision/bin/pip || $(PYTHON) -m venv .venv-vision
-	.venv-vision/bin/pip $(INSTALL) -r requirements.lock -r benchmarks/requirements-vision.txt --editable .
+	.venv-vision/bin/pip $(INSTALL) -r requirements.lock --editable .
+	.venv-vision/bin/pip $(INSTALL) -r benchmarks/requirements-vision.txt
 	.venv-vision/bin/python benchmarks/$(OF).py $(ARGS)
 
 lock:

@@ -141,7 +141,7 @@ def test_each_region_comes_from_its_level_of_a_pyramid(kind):
 
 def test_other_regions_and_deformed_windows_match_torchvision():
     pool = "roi_pool kind=position_sensitive n=2 h=11 w=9 regions=7 spatial_scale=0.125"
-    deform, far = "deform_conv2d n=2 h=7 w=9", {"offset": lambda x: x**3 * 9}
+    deform, far = "deform_conv2d n=2 h=7 w=9", {"offset": lambda x: x * x * x * 9}
     crops = {"boxes": [[1, 2, 8.5, 9], [0, 0, 13, 11], [4, 4, 5, 5]], "batch_indices": [1, 0, 1]}
     check_operators(
         by_torchvision(f"{pool} c=114 size=2,3", rois=np.c_[_IMAGES, _REGIONS]),

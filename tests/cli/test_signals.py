@@ -33,7 +33,9 @@ if grep -q process_pool /proc/$PPID/cmdline; then
   touch stuck
   wait
 fi
-# The command's own compiler leaves the pool time to start, and ends with the command.
+# Once there is a pool, the command's own compiler leaves it the work, and ends with the command.
+children=$(cat /proc/$PPID/task/*/children)
+grep -qs process_pool $(printf '/proc/%s/cmdline ' $children) || exec cc "$@"
 while kill -0 $PPID && ! grep -q zombie /proc/$PPID/status; do sleep 0.1; done
 """
 ENDLESS_MODULE = """#!/bin/sh

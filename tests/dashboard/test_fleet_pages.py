@@ -39,6 +39,7 @@ def press(page, role, name):
 
 def test_a_job_from_signing_in_to_deleting_by_keyboard_alone(page, fleet, opencl):
     page.goto(fleet.url)
+    expect(page.get_by_label("Token")).to_be_focused()  # The focus comes after the load event.
     page.keyboard.type(f"{fleet.token}\n")
     press(page, "link", "New job")
     [cookie] = page.context.cookies()

@@ -2,6 +2,7 @@
 
 torchvision does not import beside the tests' PyTorch, so its results are kept in a file, by a
 digest of each case. To add to it, run the tests with torchvision and RECORD_TORCHVISION=1.
+The inputs must be the same bits on every processor, which NumPy's powers and exponentials are not.
 """
 
 import hashlib

@@ -5,8 +5,8 @@ import math
 
 import pytest
 
+from tuner.base.precision import Precision
 from tuner.precision.knapsack import Judges, Search, feared_error
-from tuner.schema.precision import Precision
 
 FULL, HALF, BYTES = Precision.FLOAT32, Precision.BFLOAT16, Precision.INT8
 SIZES = [8, 1, 4, 1, 6, 2]

@@ -8,9 +8,11 @@ import pytest
 import tuner
 from tests.support.models import model, onnx_runtime, relative_error
 from tuner.base.errors import InputError
+from tuner.base.precision import IN_BYTES, Precision
 from tuner.compiling.given import Given
 from tuner.compiling.tolerance import PrecisionSearch
-from tuner.schema.precision import Precision
+from tuner.ir.narrow import MOST_BYTE_TERMS
+from tuner.targets.target import parse_target
 
 NETWORK = """(float[batch,3,12,12] x) => (float[batch,20] y, int64[batch,1] best) {
     a = Conv<pads=[1,1,1,1]>(x, w1)
@@ -23,6 +25,7 @@ NETWORK = """(float[batch,3,12,12] x) => (float[batch,20] y, int64[batch,1] best
     best = ArgMax<axis=1>(y)
 }"""
 COSTS = {precision: 10.0 - number for number, precision in enumerate(Precision)}
+COARSE = {*IN_BYTES, Precision.INT7}
 
 
 def network():
@@ -56,16 +59,17 @@ def lower_is_faster(monkeypatch):
     [
         (Precision.HALF_WEIGHTS, 1e-5, 1e-3),
         (Precision.BFLOAT16, 1e-3, 8e-3),
+        (Precision.INT16, 1e-4, 0.02),
         (Precision.INT8_BLOCKS, 5e-3, 0.2),
         (Precision.INT8_SMOOTH, 5e-3, 0.2),
         (Precision.INT8, 0.5, 1.1),
+        (Precision.INT7, 5e-3, 0.2),
     ],
 )
 def test_each_precision_has_the_error_that_it_should(precision, least, most):
     search = PrecisionSearch(Given(network(), samples=samples(), tolerance=0.5), None)
     mix = [
-        precision if precision in own.precisions(True) else Precision.FLOAT32
-        for own in search.layers
+        precision if precision in own.precisions() else Precision.FLOAT32 for own in search.layers
     ]
     assert [layer.label for layer in search.layers][1:] == [
         "Conv 16x16x3x3",
@@ -75,7 +79,7 @@ def test_each_precision_has_the_error_that_it_should(precision, least, most):
     assert least < unseen_error(search.on_this_processor(search.model_in(mix))) < most
 
 
-@pytest.mark.parametrize("precision", [Precision.INT8, Precision.INT8_SMOOTH])
+@pytest.mark.parametrize("precision", [Precision.INT8, Precision.INT8_SMOOTH, Precision.INT16])
 def test_features_that_the_samples_lack_are_not_clamped(precision):
     proto = model("(float[8,64] x) => (float[8,64] y) { y = MatMul(x, w) }", w=(64, 64))
     *known, other = np.random.default_rng(0).uniform(0, 1, (7, 8, 64)).astype(np.float32)
@@ -101,12 +105,46 @@ def test_rounded_weights_leave_no_bias_in_a_mean(precision):
     assert 1e-5 < relative_error(got["y"], onnx_runtime(proto, feeds)["y"]) < 5e-4
 
 
+@pytest.mark.parametrize("terms", [16, 999, MOST_BYTE_TERMS])
+@pytest.mark.parametrize("precision", [Precision.INT16, Precision.INT7])
+def test_the_largest_sums_do_not_overflow(precision, terms):
+    text = f"(float[64,{terms}] x) => (float[64,16] y) {{ y = MatMul(x, w) }}"
+    signs = np.resize(np.float32([1, -1]), 16)
+    proto = model(text, w=np.ones((terms, 1), np.float32) * signs)
+    given = [{"x": np.full((64, terms), 1 - n / 1000, np.float32)} for n in range(4)]
+    search = PrecisionSearch(Given(proto, samples=given, tolerance=0.5), None)
+    module = search.on_this_processor(search.model_in([precision]))
+    headroom = 4 if precision == Precision.INT16 else 1.5
+    for value, clamped in ((1, 1), (1e6, headroom)):
+        got = module.run({"x": np.full((64, terms), value, np.float32)})["y"]
+        np.testing.assert_allclose(got[0], signs * terms * clamped, rtol=0.01)
+
+
+@pytest.mark.parametrize(
+    ("arch", "offered"),
+    [
+        ("x86-64-v3", {Precision.INT16, Precision.INT7}),
+        ("x86-64-v4-vnni", {Precision.INT16, *IN_BYTES}),
+        ("x86-64-v4-zen", {Precision.BFLOAT16, *IN_BYTES}),
+        ("aarch64-dotprod", IN_BYTES),
+    ],
+)
+def test_a_large_layer_is_offered_what_its_processor_multiplies_fast(arch, offered):
+    proto = model("(float[64,64] x) => (float[64,64] y) { y = MatMul(x, w) }", w=(64, 64))
+    arrays = np.random.default_rng(0).uniform(-1, 1, (4, 64, 64)).astype(np.float32)
+    search = PrecisionSearch(Given(proto, samples=[{"x": x} for x in arrays], tolerance=0.5), None)
+    search.narrow_to(parse_target(f"cpu:{arch}"))
+    graph = search.switchable_tasks
+    [costs] = search._costs(graph, dict.fromkeys(graph.distinct, 1.0))
+    assert set(costs) == {Precision.FLOAT32, *offered}
+
+
 def test_the_sensitive_layer_keeps_more_bits(lower_is_faster, tmp_path):
     tuner.compile(network(), samples=samples(), tolerance=0.04).save(tmp_path)
     module = tuner.load(tmp_path)
     *others, last = (precision for _, precision in module.precision.layers)
-    assert all(own.startswith("int8") for own in others)
-    assert not last.startswith("int8")
+    assert set(others) <= COARSE
+    assert last not in COARSE
     assert 0.002 < module.precision.error <= module.precision.tolerance == 0.04
     assert 0.002 < unseen_error(module) <= 0.04
     assert list(module.inputs) == ["x"]
@@ -132,7 +170,7 @@ def test_real_times_and_estimates_cover_every_option():
     target = tuner.targets.target.host_target()
     for times in (search.estimated_times(target, 1), search.measured_times(target, 1)):
         costs = search._costs(search.switchable_tasks, times)
-        assert [list(own) for own in costs] == [own.precisions(True) for own in search.layers]
+        assert [list(own) for own in costs] == [own.precisions() for own in search.layers]
         assert all(ms > 0 for own in costs for ms in own.values())
 
 

@@ -6,6 +6,7 @@ import random
 import re
 import shutil
 import subprocess
+from dataclasses import replace
 
 import ml_dtypes
 import numpy as np
@@ -19,7 +20,9 @@ from tuner.base.errors import ScheduleError
 from tuner.codegen.kernel_source import join_kernels
 from tuner.frontends.catalogue.workload import operator_task
 from tuner.ir.evaluate import evaluate
+from tuner.ir.narrow import halved
 from tuner.ir.sized import at_sizes
+from tuner.ir.value import Op, call
 from tuner.schedule.trace import replay
 from tuner.search.space import Space
 from tuner.targets.backend import backend_for
@@ -118,6 +121,34 @@ def test_data_that_is_no_byte_refuses_to_go_one_at_a_time(dtypes):
     ).program
     with pytest.raises(ScheduleError, match="is no sum of"):
         replay(program, [["multiply_halves", "s0", "s0_singles"]])
+
+
+def whole_bytes(data):
+    source = "out[i,j] += int32(x[i,r]) * int32(weight[j,r])"
+    spec = {"op": "expr", "source": source, "constant": ["weight"]}
+    spec |= {"shapes": {"x": [11, 70], "weight": [21, 70], "out": [11, 21]}}
+    return operator_task(spec | {"dtypes": {"x": data, "weight": "int8"}}).program
+
+
+def halved_weights(data):
+    [sums] = (program := whole_bytes(data)).statements
+    x, weight = sums.body.args
+    return program.replacing(sums.name, replace(sums, body=call(Op.MUL, x, halved(weight))))
+
+
+@pytest.mark.parametrize("data", ["uint8", "int8"])
+@pytest.mark.parametrize("name", ["x86-64", "x86-64-v3", "x86-64-v4-vnni", "aarch64-dotprod"])
+def test_halved_weights_are_exact_with_any_instruction(name, data, needs):
+    program, arch = halved_weights(data), ARCHITECTURES[name]
+    steps = steps_of(program, arch, "quads", random.Random(0))
+    assert ("dot_u8_i7" in json.dumps(steps)) == (name == "x86-64-v3")
+    check(program, steps, arch, **running_on(arch, needs))
+
+
+def test_whole_bytes_refuse_the_instruction_that_would_saturate():
+    program = whole_bytes("uint8")
+    with pytest.raises(ScheduleError, match="is no sum of"):
+        replay(program, [["tensorize", "s0", "r0", "dot_u8_i7", 1, "s0_quads"]])
 
 
 @pytest.mark.parametrize("free", ["m", "k"])

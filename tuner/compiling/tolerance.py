@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from tuner.base.errors import InputError
+from tuner.base.precision import Precision
 from tuner.compiling.building import build_folder, build_unchecked
 from tuner.compiling.given import Given, Options
 from tuner.compiling.workbench import Workbench
@@ -27,7 +28,7 @@ from tuner.precision.layers import find_layers, fingerprint
 from tuner.precision.samples import Arrays, Calibration, Case, calibrate, greatest_error
 from tuner.runtime.manifest import MANIFEST_FILE, RECORDS_FILE, PrecisionInfo, read_manifest
 from tuner.runtime.module import Module, profile
-from tuner.schema.precision import LayerChoice, Precision, PrecisionPlan
+from tuner.schema.precision import LayerChoice, PrecisionPlan
 from tuner.store.log import format_plan
 from tuner.system import host
 from tuner.system.scratch import scratch_folder, write_scratch
@@ -52,9 +53,13 @@ class PrecisionSearch:
         names = [spec.name for spec in self._model.inputs]
         self._samples = [{name: feeds[name] for name in names} for feeds in samples.different]
         self.layers = find_layers(self._model.imported())
-        has_dots = target is None or target.arch.has_bfloat16_dots
-        self._options = [layer.precisions(has_dots) for layer in self.layers]
+        self._fast = target.arch.fast_precisions if target else frozenset(Precision)
+        self._options = [layer.precisions(self._fast) for layer in self.layers]
         self.fingerprint = fingerprint(self.layers)
+
+    def narrow_to(self, target: Target) -> None:
+        """Once it is known. Noise in the timings then cannot favour what only adds error."""
+        self._fast &= target.arch.fast_precisions
 
     def model_in(self, chosen: Choices) -> Model:
         ranges = self._calibration.ranges
@@ -69,8 +74,7 @@ class PrecisionSearch:
             and plan.tolerance <= self.tolerance
             and len(plan.layers) == len(self.layers)
             and all(
-                p in own.precisions(True)
-                for p, own in zip(plan.precisions, self.layers, strict=True)
+                p in own.precisions() for p, own in zip(plan.precisions, self.layers, strict=True)
             )
         )
         return max(fitting, key=lambda plan: plan.tolerance, default=None)
@@ -156,8 +160,8 @@ class PrecisionSearch:
         for call in graph.calls:
             spent[call.node] += times.get(call.task.key, math.inf)
         costs = []
-        for number, options in enumerate(self._options):
-            own = {p: spent[rewriting.tag(number, p)] for p in options}
+        for number, layer in enumerate(self.layers):
+            own = {p: spent[rewriting.tag(number, p)] for p in layer.precisions(self._fast)}
             is_timed = math.isfinite(own[Precision.FLOAT32])
             timed = {p: ms for p, ms in own.items() if is_timed and math.isfinite(ms)}
             costs.append(timed or {Precision.FLOAT32: 0.0})

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from tuner.base.dtypes import DType
 from tuner.ir.program import Statement
-from tuner.ir.value import Call, Const, Load, Op, Value, cast
+from tuner.ir.value import Call, Const, Load, Op, Value, call, cast
 
 MOST_BYTE_TERMS = (2**31 - 1) // 255**2
 """Up to which int32 holds any sum of products of bytes, whatever their zero points."""
@@ -34,10 +34,15 @@ def converted(value: Value, dtype: DType) -> Value:
     return cast(value, dtype)
 
 
+def halved(byte: Value) -> Value:
+    """A weight of 7 bits. Unlike a promise about the data, this holds for whatever is stored."""
+    return call(Op.FLOOR_DIV, widened(byte), Const(2, DType.INT32))
+
+
 def factor_load(factor: Value) -> Load | None:
-    """The load in a factor that is one, perhaps widened and less a zero point."""
+    """The load in a factor that is one, perhaps widened, and halved or less a zero point."""
     match factor:
-        case Call(Op.SUB, (Call(Op.CAST) as whole, _), DType.INT32):
+        case Call(Op.SUB | Op.FLOOR_DIV, (Call(Op.CAST) as whole, _), DType.INT32):
             return factor_load(whole)
         case Call(Op.CAST, (Load() as load,), dtype) if load.dtype.wide == dtype:
             return load

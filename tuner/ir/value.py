@@ -67,6 +67,8 @@ class Op(StrEnum):
     DOT_I16 = "dot_i16"
     DOT_I8 = "dot_i8"
     DOT_U8_I8 = "dot_u8_i8"
+    DOT_U8_I7 = "dot_u8_i7"
+    """As `dot_u8_i8`, for signed bytes from -64 to 63. Two such products fit 16 bits."""
     DOT_BF16 = "dot_bf16"
     """An instruction for it may take subnormal factors, products and sums as zero."""
     DOT_F16 = "dot_f16"
@@ -92,6 +94,7 @@ DOTS = {
     Op.DOT_I16: Parts(DType.INT16, DType.INT16),
     Op.DOT_I8: Parts(DType.INT8, DType.INT8),
     Op.DOT_U8_I8: Parts(DType.UINT8, DType.INT8),
+    Op.DOT_U8_I7: Parts(DType.UINT8, DType.INT8),
     Op.DOT_BF16: Parts(DType.BFLOAT16, DType.BFLOAT16),
     Op.DOT_F16: Parts(DType.FLOAT16, DType.FLOAT16),
 }

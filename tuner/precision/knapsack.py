@@ -11,7 +11,8 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from tuner.schema.precision import Mix, Precision
+from tuner.base.precision import Precision
+from tuner.schema.precision import Mix
 from tuner.system.activity import counting
 
 Choices = tuple[Precision, ...]

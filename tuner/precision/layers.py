@@ -1,9 +1,11 @@
 """Finds the layers whose precision can be lowered: float32 sums of data times fixed weights."""
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from tuner.base.dtypes import DType
+from tuner.base.precision import IN_BYTES, Precision
 from tuner.ir.functions import Array
 from tuner.ir.narrow import MOST_BYTE_TERMS
 from tuner.ir.order import sources_first
@@ -12,7 +14,6 @@ from tuner.ir.value import Call, Const, Load, Op, Value
 from tuner.nn.builder import Graph
 from tuner.nn.known import constant_value
 from tuner.nn.scan import scans_by_statement
-from tuner.schema.precision import Precision
 from tuner.tasks.task import digest
 
 BLOCK = 32
@@ -49,21 +50,20 @@ class Layer:
                 )
         return None
 
-    def precisions(self, has_bfloat16_dots: bool) -> list[Precision]:
-        """Those that it can take and might gain from."""
+    def precisions(self, fast: Collection[Precision] = tuple(Precision)) -> list[Precision]:
+        """Those that it can take and might gain from, on a target with those fast ones."""
         statement, (depth, *window) = self.statement, self.statement.reduce_axes
         axes = {statement.axes[-1].index, depth.index}
         is_dense = not (window or self.guard) and set(self.weight.subscripts) == axes
         is_dense = is_dense and self.data.subscripts[-1] == depth.index
+        waits_for_weights = statement.iterations <= _FEW_USES * self.weights.size
+        smaller = {Precision.HALF_WEIGHTS, *IN_BYTES} if waits_for_weights else set()
+        offered = {Precision.FLOAT32, *(set(fast) - {Precision.HALF_WEIGHTS}), *smaller}
         suits = {
-            Precision.FLOAT32: True,
-            Precision.HALF_WEIGHTS: statement.iterations <= _FEW_USES * self.weights.size,
-            Precision.BFLOAT16: has_bfloat16_dots,
             Precision.INT8_BLOCKS: is_dense and depth.extent >= BLOCK,
             Precision.INT8_SMOOTH: self.channels is not None,
-            Precision.INT8: True,
         }
-        return [precision for precision, does in suits.items() if does]
+        return [own for own in Precision if own in offered and suits.get(own, True)]
 
 
 def find_layers(graph: Graph) -> list[Layer]:

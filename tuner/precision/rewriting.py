@@ -3,21 +3,22 @@
 No number from the samples is part of a task, so tuning records hold for any calibration.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from tuner.base.dtypes import DType
+from tuner.base.precision import Precision
 from tuner.ir.functions import Array
 from tuner.ir.index import ZERO
-from tuner.ir.narrow import widened
+from tuner.ir.narrow import halved, widened
 from tuner.ir.value import Const, Load, Op, Value, call
 from tuner.nn.builder import Graph, Origin
 from tuner.nn.low_bit import rounded_in_blocks
 from tuner.nn.terms import Point, Tensor, Term, apply, where, with_item
 from tuner.precision.layers import BLOCK, Layer, find_layers
-from tuner.schema.precision import Precision
 
 SWITCHES = "\0precisions"
 """The input that chooses each layer's precision, by its position among that layer's options."""
@@ -27,8 +28,14 @@ _NARROWEST_RECTIFIED = 1 / 2
 """Such a channel detects a feature, and is silent in all samples that lack it."""
 _HEADROOM = 1.5
 """Above the samples' range. The search sees what coarser steps cost, but not what clamping will."""
+_WIDE_HEADROOM = 4
+"""For int16. Even the narrowest channel then covers the widest one's range."""
 _TINY = float(np.finfo(np.float32).tiny)
 _MOST_CODE = 127
+_MOST_WIDE_CODE = 2**15 - 1
+_MOST_SUM = 2**31 - 1
+_DATA_SHARE = 64
+"""The largest code of the data, against the weights' mean one. Data has outliers, and headroom."""
 
 
 @dataclass(frozen=True)
@@ -110,7 +117,7 @@ class _Rewriter:
                 return self._sums(layer, narrow, weights)
             case Precision.INT8_BLOCKS:
                 return self._in_blocks(layer, x)
-        return self._in_bytes(layer, x, seen, precision == Precision.INT8_SMOOTH)
+        return self._in_integers(layer, x, seen, precision)
 
     def _in_halves(self, layer: Layer, x: Tensor) -> Term:
         """Scaled by a power of two, so that neither end of a half's range is met."""
@@ -119,25 +126,36 @@ class _Rewriter:
         weights = self._graph.constant((layer.weights / scales).astype(np.float16))
         return self._sums(layer, x, weights) * self._by_column(layer, scales)
 
-    def _in_bytes(self, layer: Layer, x: Tensor, seen: Range, is_smooth: bool) -> Term:
+    def _in_integers(self, layer: Layer, x: Tensor, seen: Range, precision: Precision) -> Term:
         def rounded(at: Point) -> Term:
             steps = apply(Op.RINT, x[at] * factors[ZERO if along is None else at[along]])
             return apply(Op.MIN, apply(Op.MAX, steps, least), greatest).to(dtype)
 
-        dtype = DType.INT8 if seen.is_signed else DType.UINT8
+        is_wide, is_smooth = precision == Precision.INT16, precision != Precision.INT8
+        is_halved = precision == Precision.INT7
+        dtype = DType.INT16 if is_wide else DType.INT8 if seen.is_signed else DType.UINT8
         (least, greatest), (along, across) = dtype.extremes, layer.channels or (None, 0)
+        if is_wide:
+            least = -(greatest := _most_wide_data(layer.statement.terms))
         peak, shares = max(float(seen.peaks.max()), _TINY * greatest), np.ones_like(seen.peaks)
         if is_smooth:
             # Half of a channel's excess, on a logarithmic scale, moves into its weights.
             narrowest = _NARROWEST_CHANNEL if seen.is_signed else _NARROWEST_RECTIFIED
+            narrowest = 1 / _WIDE_HEADROOM if is_wide else narrowest
             shares = np.maximum(np.sqrt(seen.peaks / peak), narrowest)
-        peak *= _HEADROOM
+        peak *= _WIDE_HEADROOM if is_wide else _HEADROOM
         steps = (shares * (peak / greatest)).astype(np.float32)
         factors = self._graph.constant(1 / steps)
-        codes = self._once((x, along, is_smooth), lambda: self._graph.define(x.shape, rounded))
+        key = x, along, is_smooth, greatest
+        codes = self._once(key, lambda: self._graph.define(x.shape, rounded))
         spread = with_item([1] * layer.weights.ndim, across, len(steps))
-        weights, scales = _as_codes(layer.weights * shares.reshape(spread), layer.summed)
-        sums = self._sums(layer, codes, self._graph.constant(weights)).to(x.dtype)
+        smoothed = layer.weights * shares.reshape(spread)
+        if is_wide:
+            weights, scales = _as_wide_codes(smoothed, layer.summed, _MOST_SUM // int(greatest))
+        else:
+            weights, scales = _as_codes(smoothed, layer.summed, _MOST_CODE >> is_halved)
+        stored = self._graph.constant(weights << is_halved)
+        sums = self._sums(layer, codes, stored, halved if is_halved else widened).to(x.dtype)
         # What the weights' rounding loses on average is added back: no later mean would remove it.
         lost = layer.weights - weights * scales / shares.reshape(spread)
         means = (seen.totals / max(seen.count, 1)).astype(np.float32).reshape(spread)
@@ -158,12 +176,18 @@ class _Rewriter:
         data = self._once((x, BLOCK), lambda: rounded_in_blocks(graph, x, depth, BLOCK))
         return self._sums(layer, data, graph.define(layer.weights.shape, weight))
 
-    def _sums(self, layer: Layer, x: Tensor, weights: Tensor) -> Term:
+    def _sums(
+        self,
+        layer: Layer,
+        x: Tensor,
+        weights: Tensor,
+        as_factor: Callable[[Value], Value] = widened,
+    ) -> Term:
         graph, old = self._graph, layer.statement
         data: Value = Load(x.name, layer.data.subscripts, x.dtype)
         if layer.guard:
             data = call(Op.SELECT, layer.guard, data, Const(0, x.dtype))
-        term = call(Op.MUL, widened(data), widened(weights[layer.weight.subscripts].value))
+        term = call(Op.MUL, widened(data), as_factor(weights[layer.weight.subscripts].value))
         sums = graph.new_tensor(old.shape, term.dtype)
         graph.origins[sums.name] = graph.origin
         graph.set_body(replace(old, name=sums.name), term)
@@ -183,7 +207,25 @@ def _to_bfloat16(x: Term) -> Term:
     return x.to(DType.BFLOAT16)
 
 
-def _as_codes(weights: Array, summed: tuple[int, ...]) -> tuple[Array, Array]:
+def _as_codes(
+    weights: Array, summed: tuple[int, ...], most: int = _MOST_CODE
+) -> tuple[Array, Array]:
     """Int8 weights, and the scales that they share along those dimensions."""
-    scales = np.maximum(np.abs(weights).max(summed, keepdims=True) / _MOST_CODE, _TINY)
+    scales = np.maximum(np.abs(weights).max(summed, keepdims=True) / most, _TINY)
     return np.rint(weights / scales).astype(np.int8), scales.astype(np.float32)
+
+
+def _most_wide_data(terms: int) -> int:
+    """The data and the weights share what an int32 sum of so many terms can hold."""
+    return min(math.isqrt(_DATA_SHARE * _MOST_SUM // terms), _MOST_WIDE_CODE)
+
+
+def _as_wide_codes(weights: Array, summed: tuple[int, ...], most_total: int) -> tuple[Array, Array]:
+    """Int16 weights whose magnitudes add up to no more than that, and their scales."""
+    sizes = np.abs(weights)
+    # Rounding may add a half to each, and float32's errors less than the other half.
+    room = most_total - math.prod(weights.shape[d] for d in summed)
+    for_total = sizes.sum(summed, np.float64, keepdims=True) / room
+    for_each = np.maximum(sizes.max(summed, keepdims=True) / _MOST_WIDE_CODE, _TINY)
+    scales = np.maximum(for_total, for_each).astype(np.float32)
+    return np.rint(weights / scales).astype(np.int16), scales

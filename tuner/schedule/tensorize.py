@@ -6,7 +6,7 @@ from functools import partial, reduce
 from tuner.base.dtypes import DType
 from tuner.base.errors import ScheduleError
 from tuner.ir.index import ZERO, Index, variable, within
-from tuner.ir.narrow import widened
+from tuner.ir.narrow import converted, halved, widened
 from tuner.ir.program import Axis, Input, Program, Statement
 from tuner.ir.sizes import ceil_div
 from tuner.ir.value import (
@@ -38,10 +38,16 @@ class _Factor:
 
     operand: Operand
     zero_point: Value
+    is_halved: bool = False
+    """Then it is half of a signed byte, with no zero point."""
 
     @property
     def whole(self) -> Value:
-        return call(Op.SUB, widened(self.operand.expression), self.zero_point)
+        return call(Op.SUB, widened(self.part(self.operand.expression)), self.zero_point)
+
+    def part(self, element: Value) -> Value:
+        """What a word holds for that element of the operand."""
+        return converted(halved(element), element.dtype) if self.is_halved else element
 
     def shift(self, part: DType) -> int | None:
         """What to add to the operand so that it fits that type, and if it can, is centred."""
@@ -91,7 +97,13 @@ def multiply_halves(tree: Domain, statement: str, name: str) -> Domain:
     data, weight = sorted(factors, key=lambda own: own.operand.load.tensor in constants)
     shift = weight.shift(DType.INT16) or 0
     is_plain = weight.excess(DType.INT16) == _NOTHING and data.operand.load.dtype.size == 1
-    if not is_plain or weight.operand.fill or any(a.bound for a in old.reduce_axes):
+    if (
+        not is_plain
+        or data.is_halved
+        or weight.is_halved
+        or weight.operand.fill
+        or any(a.bound for a in old.reduce_axes)
+    ):
         raise ScheduleError(f"{statement} is no sum of bytes times centred weights")
     source = program.tensor((load := weight.operand.load).tensor)
     axes = tuple(Axis(f"a{d}", size, f"p{d}") for d, size in enumerate(source.shape))
@@ -162,7 +174,7 @@ def _with_zero_points(
     if old.dtype.is_float:
         return sums, result
     (a, b), (p, q) = factors, (f.excess(part) for f, part in zip(factors, DOTS[op], strict=True))
-    shifted_a = _plus(widened(a.operand.expression), a.shift(DOTS[op].first) or 0)
+    shifted_a = _plus(widened(a.part(a.operand.expression)), a.shift(DOTS[op].first) or 0)
     for number, (excess, term) in enumerate(((p, b.whole), (q, shifted_a))):
         own, result = _less_excess(old, result, excess, term, f"{name}_sum{number}")
         sums += own
@@ -194,11 +206,16 @@ def _assigned(program: Program, statement: Statement, op: Op) -> tuple[_Factor, 
         case Op.ADD, Call(Op.MUL, (left, right), dtype) if dtype == parts.first.wide:
             a, b = _factor(program, statement, left), _factor(program, statement, right)
             if a and b and None not in (a.shift(parts.first), b.shift(parts.second)):
-                return min((a, b), (b, a), key=cost)
+                orders = [o for o in ((a, b), (b, a)) if op != Op.DOT_U8_I7 or o[1].is_halved]
+                if orders:
+                    return min(orders, key=cost)
     raise ScheduleError(f"{statement.name} is no sum of products that {op} can take")
 
 
 def _factor(program: Program, statement: Statement, value: Value) -> _Factor | None:
+    for own in operands(program, statement):
+        if own.load.dtype == DType.INT8 and halved(own.expression) == value:
+            return _Factor(own, _NOTHING, is_halved=True)
     zero_point: Value = _NOTHING
     if isinstance(value, Call) and value.op == Op.SUB and value.dtype.is_integer:
         value, zero_point = value.args
@@ -229,7 +246,7 @@ def _in_place(
         return word
 
     is_aligned = rest == ZERO and axis.size % count == 0 and source.shape[-1] % count == 0
-    is_unchanged = not factor.shift(part) and (part.is_integer or not fill)
+    is_unchanged = not (factor.shift(part) or factor.is_halved) and (part.is_integer or not fill)
     if not (is_aligned and is_unchanged) or axis.name in variables(read_by(load)):
         return None
     read = read_by(replace(load, subscripts=(*leading, whole + variable(axis.name))))
@@ -266,7 +283,7 @@ def _copied(
         load, fill = Load(source.name, tuple(point), source.dtype), Const(0, source.dtype)
         value: Value = call(Op.SELECT, inside, load, operand.fill or fill)
         if part.is_integer:
-            value = _as_field(value, factor.shift(part) or 0, part, number)
+            value = _as_field(factor.part(value), factor.shift(part) or 0, part, number)
         if operand.load.subscripts[dimension] != axis.index:
             return value
         # The zeros that fill the last word cancel whatever the other operand has there.

@@ -1,24 +1,15 @@
 """The precisions that a search has chosen for a model's layers. It holds nothing of the samples."""
 
-from enum import StrEnum
 from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from tuner.base.abi import MAX_THREADS
+from tuner.base.precision import Precision
 from tuner.schema.fields import Printable
 
 _Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 _MOST_LAYERS = 4000
-
-
-class Precision(StrEnum):
-    FLOAT32 = "float32"
-    HALF_WEIGHTS = "float16-weights"
-    BFLOAT16 = "bfloat16"
-    INT8_BLOCKS = "int8-blocks"
-    INT8_SMOOTH = "int8-smooth"
-    INT8 = "int8"
 
 
 class _Frozen(BaseModel):

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple, Protocol
 from numpy.typing import NDArray
 
 from tuner.base.abi import TensorSpec
+from tuner.base.precision import IN_BYTES, Precision
 from tuner.targets.memory import Memory
 
 Array = NDArray[Any]
@@ -39,8 +40,9 @@ class Arch(ABC):
         return self.kind
 
     @property
-    def has_bfloat16_dots(self) -> bool:
-        return False
+    def fast_precisions(self) -> frozenset[Precision]:
+        """Those in which a layer's arithmetic may be faster than in the next finer one."""
+        return IN_BYTES
 
     @property
     def has_own_adders(self) -> bool:

@@ -14,7 +14,7 @@ from tuner.schema.request import JobRequest
 from tuner.store.log import read_log
 from tuner.system import host
 from tuner.targets.registry import DEFAULT_KIND
-from tuner.targets.target import measurable_target
+from tuner.targets.target import measurable_target, parse_target
 
 _SHARE_FOR_LAYERS = 0.15
 """Of the budget, to measure single layers' errors."""
@@ -44,6 +44,7 @@ def choose_precisions(
             search.switchable, request.model_copy(update={"trials": 1, "time_s": None})
         )
         target, threads = survey.target, survey.threads or 1
+        search.narrow_to(parse_target(target))
     else:
         here = measurable_target(request.target or DEFAULT_KIND)
         search = PrecisionSearch(given, here)

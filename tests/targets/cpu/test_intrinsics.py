@@ -70,6 +70,8 @@ def check_lanes(own, arch, lanes, needs):
     rng, parts = np.random.default_rng(0), DOTS.get(own.computes, DOTS[Op.DOT_U8_I8])
     a, b = (drawn(rng, part, WORDS) for part in parts)
     sums = rng.integers(-9999, 9999, WORDS).astype(parts.first.wide.value)
+    if own.computes == Op.DOT_U8_I7:
+        b //= 2
     if own.computes == Op.DOT_HALVES:
         a //= 2
         products = (a.astype(np.int16) * b).reshape(-1, 2).sum(-1, np.int16)

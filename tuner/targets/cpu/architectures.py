@@ -5,6 +5,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from tuner.base.dtypes import DType
+from tuner.base.precision import IN_BYTES, Precision
 from tuner.system import host
 from tuner.targets.cpu import intrinsics as sets
 from tuner.targets.cpu.intrinsics import Intrinsic
@@ -72,8 +73,19 @@ class Architecture(Arch):
         return (self.vector_registers - spare - vectors) // vectors
 
     @property
-    def has_bfloat16_dots(self) -> bool:
-        return any(own.computes == "dot_bf16" for own in self.intrinsics)
+    def fast_precisions(self) -> frozenset[Precision]:
+        def rate(terms: int, *products: str) -> float:
+            """Against float32's multiply-adds."""
+            fitting = filter(None, map(self.intrinsic, products))
+            return max((terms / own.slots for own in fitting), default=0)
+
+        if self.intrinsic("dot_bf16"):
+            return IN_BYTES | {Precision.BFLOAT16}
+        if (in_pairs := rate(2, "dot_i16")) <= 1:
+            return IN_BYTES
+        if rate(4, "dot_u8_i8", "dot_i8") > in_pairs:
+            return IN_BYTES | {Precision.INT16}
+        return frozenset({Precision.INT16, *[Precision.INT7] * (rate(4, "dot_u8_i7") > in_pairs)})
 
     @property
     def has_own_adders(self) -> bool:

@@ -31,6 +31,8 @@ class Intrinsic:
     """What a step costs, in multiply-adds of vectors."""
     splitting: float = 0
     """The slots that each operand costs besides, once for all its uses."""
+    constants: int = 0
+    """The registers that it keeps those in."""
     text: str | None
     """The body of a C function of `sum`, `a` and `b`. None if the portable form is as good.
 
@@ -88,6 +90,18 @@ _VPMADDUBSW = Intrinsic(
     # The one that takes no `sum`: `add_halves` follows it.
     text='__asm__("vpmaddubsw %2, %1, %0" : "=v"(a) : "v"(a), "v"(b));\nreturn a;',
 )
+_VPMADDUBSW_WIDENED = Intrinsic(
+    name="vpmaddubsw_vpmaddwd",
+    computes="dot_u8_i7",
+    slots=2,
+    constants=1,
+    text=_summing(
+        "vpmaddubsw %3, %2, %1; vpmaddwd %4, %1, %1; vpaddd %1, %0, %0",
+        '"+v"(sum), "=&v"(products)',
+        '"v"(a), "v"(b), "v"(ones)',
+        "$T products, ones = ($T){0} + 0x10001;\n",
+    ),
+)
 _VDPBF16PS = _built_in(
     """\
 #if __GNUC__ < 13
@@ -101,7 +115,7 @@ return __builtin_ia32_dpbf16ps_v${N}sf(sum, (halves)a, (halves)b);""",
 )
 
 SSE2 = (_PMADDWD, _BYTES_AS_PAIRS)
-AVX2 = (_VPMADDWD, replace(_BYTES_AS_PAIRS, name="vpmaddwd"), _VPMADDUBSW)
+AVX2 = (_VPMADDWD, _VPMADDUBSW_WIDENED, replace(_BYTES_AS_PAIRS, name="vpmaddwd"), _VPMADDUBSW)
 AVX_VNNI = _vnni("%{vex%} ", "x", "__AVXVNNI__")
 AVX512_BF16 = (
     Intrinsic(name="vdpbf16ps", computes="dot_bf16", text=_VDPBF16PS, macro="__AVX512BF16__"),

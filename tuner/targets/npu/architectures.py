@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 
 from tuner.base.errors import InputError, suggest
+from tuner.base.precision import IN_BYTES, Precision
 from tuner.system.files import decode_text, parse_json, read_bytes
 from tuner.targets.cpu.architectures import ARCHITECTURES, KIB, Architecture
 from tuner.targets.cpu.kind import CPU
@@ -82,8 +83,8 @@ class Npu(Arch):
         return self.host.build_queue
 
     @property
-    def has_bfloat16_dots(self) -> bool:
-        return self.host.has_bfloat16_dots
+    def fast_precisions(self) -> frozenset[Precision]:
+        return self.host.fast_precisions | IN_BYTES
 
     def can_run(self, other: Arch) -> bool:
         if not isinstance(other, Npu):

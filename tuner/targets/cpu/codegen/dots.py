@@ -30,7 +30,7 @@ def _portable(op: str, ctype: CType) -> str:
         low = f"{_LOW_HALF.format('a')} * {_LOW_HALF.format('b')}"
         return f"return tt_add_$T(tt_add_$T(sum, {low}), (a >> 16) * (b >> 16));"
     signed, unsigned = f"i16x{2 * ctype.lanes}", f"u16x{2 * ctype.lanes}"
-    first = unsigned if op == Op.DOT_U8_I8 else signed
+    first = signed if op == Op.DOT_I8 else unsigned
     even = f"({first})(({unsigned})a << 8) >> 8", f"({signed})(({unsigned})b << 8) >> 8"
     odd = f"({first})a >> 8", f"({signed})b >> 8"
     steps = (f"sum = tt_dot_i16_$T(sum, ($T)({a}), ($T)({b}));" for a, b in (even, odd))

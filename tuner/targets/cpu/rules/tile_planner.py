@@ -79,6 +79,9 @@ class TilePlanner:
         ):
             # A free number of rows may be one, which would leave all lanes but one idle.
             leading = [axis for axis in leading if not axis.is_free]
+            # With integers in several steps, a turned tile was up to 17% slower on Zen 3.
+            if self.intrinsic and not self.fuses_products and last.extent % self._lanes == 0:
+                leading = []
         long_enough = min(self._lanes // 2, last.extent + 1)
         packable = (a for a in leading if all(can_pack(access, a) for access in self.accesses))
         contiguous = (
@@ -174,7 +177,9 @@ class TilePlanner:
         column = vector if vector in self.spatial else self.spatial[-1]
         rows = self._row_axes(column)
         row = rows[chooser.pick("row_axis", list(rows))] if rows else None
-        spare = 1 if self.fuses_products else 2
+        spare = (1 if self.fuses_products else 2) + (
+            self.intrinsic.constants if self.intrinsic else 0
+        )
         sizes = dict.fromkeys((axis.name for axis in self.spatial), 1)
         if vector == column:
             most = 8 if row else (self.arch.vector_registers - spare) // 2

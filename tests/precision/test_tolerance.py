@@ -79,14 +79,15 @@ def test_each_precision_has_the_error_that_it_should(precision, least, most):
     assert least < unseen_error(search.on_this_processor(search.model_in(mix))) < most
 
 
-@pytest.mark.parametrize("precision", [Precision.INT8, Precision.INT8_SMOOTH, Precision.INT16])
-def test_features_that_the_samples_lack_are_not_clamped(precision):
+@pytest.mark.parametrize("silent", [0, -0.02], ids=["after ReLU", "after GELU"])
+@pytest.mark.parametrize("precision", ["int16", "int8", "int8-smooth", "int7"])
+def test_features_that_the_samples_lack_are_not_clamped(precision, silent):
     proto = model("(float[8,64] x) => (float[8,64] y) { y = MatMul(x, w) }", w=(64, 64))
     *known, other = np.random.default_rng(0).uniform(0, 1, (7, 8, 64)).astype(np.float32)
-    given = [{"x": x * (np.arange(64) < 32)} for x in known]
+    given = [{"x": np.where(np.arange(64) < 32, x, np.float32(silent))} for x in known]
     search = PrecisionSearch(Given(proto, samples=given, tolerance=0.5), None)
     feeds = {"x": other * np.float32(0.7)}
-    got = search.on_this_processor(search.model_in([precision])).run(feeds)
+    got = search.on_this_processor(search.model_in([Precision(precision)])).run(feeds)
     assert relative_error(got["y"], onnx_runtime(proto, feeds)["y"]) < 0.02
 
 

@@ -26,6 +26,10 @@ _NARROWEST_CHANNEL = 1 / 32
 """Of the widest one's range. A channel that was quiet in the samples may not be so later."""
 _NARROWEST_RECTIFIED = 1 / 2
 """Such a channel detects a feature, and is silent in all samples that lack it."""
+_SOFT_RECTIFIERS_DIP = 1 / 4
+"""Of the peak. GELU and its kin detect features too, but go a little below zero."""
+_AWAKENED = 5
+"""How many times the usual channel's peak one of theirs may reach, if it was silent so far."""
 _HEADROOM = 1.5
 """Above the samples' range. The search sees what coarser steps cost, but not what clamping will."""
 _WIDE_HEADROOM = 4
@@ -44,11 +48,27 @@ class Range:
 
     peaks: Array
     """The greatest magnitude in each of its channels, or in all of it."""
-    is_signed: bool
+    least: float
+    """At most zero."""
     totals: Array
     """The sum of each channel's values."""
     count: int
     """How many values each channel had."""
+
+    @property
+    def is_signed(self) -> bool:
+        return self.least < 0
+
+    @property
+    def narrowest_share(self) -> float:
+        """Of the widest channel's range, that each channel must cover."""
+        peak = float(self.peaks.max())
+        if not self.is_signed:
+            return _NARROWEST_RECTIFIED
+        if -self.least > _SOFT_RECTIFIERS_DIP * peak:
+            return _NARROWEST_CHANNEL
+        awake = _AWAKENED * float(np.median(self.peaks)) / peak
+        return min(max(awake, _NARROWEST_CHANNEL), _NARROWEST_RECTIFIED)
 
 
 def data_name(layer: Layer) -> str:
@@ -140,8 +160,7 @@ class _Rewriter:
         peak, shares = max(float(seen.peaks.max()), _TINY * greatest), np.ones_like(seen.peaks)
         if is_smooth:
             # Half of a channel's excess, on a logarithmic scale, moves into its weights.
-            narrowest = _NARROWEST_CHANNEL if seen.is_signed else _NARROWEST_RECTIFIED
-            narrowest = 1 / _WIDE_HEADROOM if is_wide else narrowest
+            narrowest = 1 / _WIDE_HEADROOM if is_wide else seen.narrowest_share
             shares = np.maximum(np.sqrt(seen.peaks / peak), narrowest)
         peak *= _WIDE_HEADROOM if is_wide else _HEADROOM
         steps = (shares * (peak / greatest)).astype(np.float32)

@@ -128,9 +128,9 @@ def _range_of(layer: Layer, data: Array) -> Range:
     data = np.nan_to_num(data, posinf=0, neginf=0)
     least, greatest = data.min(others, initial=0), data.max(others, initial=0)
     peaks, totals = np.maximum(greatest, -least).reshape(-1), data.sum(others, float).reshape(-1)
-    return Range(peaks, bool((least < 0).any()), totals, data.size // max(totals.size, 1))
+    return Range(peaks, float(least.min(initial=0)), totals, data.size // max(totals.size, 1))
 
 
 def _joined(a: Range, b: Range) -> Range:
     peaks = np.maximum(a.peaks, b.peaks)
-    return Range(peaks, a.is_signed or b.is_signed, a.totals + b.totals, a.count + b.count)
+    return Range(peaks, min(a.least, b.least), a.totals + b.totals, a.count + b.count)

@@ -85,7 +85,9 @@ class Architecture(Arch):
             return IN_BYTES
         if rate(4, "dot_u8_i8", "dot_i8") > in_pairs:
             return IN_BYTES | {Precision.INT16}
-        return frozenset({Precision.INT16, *[Precision.INT7] * (rate(4, "dot_u8_i7") > in_pairs)})
+        if rate(4, "dot_u8_i7") > in_pairs:
+            return frozenset({Precision.INT16, Precision.INT7})
+        return frozenset({Precision.INT16})
 
     @property
     def has_own_adders(self) -> bool:

@@ -32,7 +32,7 @@ class Intrinsic:
     splitting: float = 0
     """The slots that each operand costs besides, once for all its uses."""
     constants: int = 0
-    """The registers that it keeps those in."""
+    """How many registers it needs for constants."""
     text: str | None
     """The body of a C function of `sum`, `a` and `b`. None if the portable form is as good.
 

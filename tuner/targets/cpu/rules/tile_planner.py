@@ -177,9 +177,8 @@ class TilePlanner:
         column = vector if vector in self.spatial else self.spatial[-1]
         rows = self._row_axes(column)
         row = rows[chooser.pick("row_axis", list(rows))] if rows else None
-        spare = (1 if self.fuses_products else 2) + (
-            self.intrinsic.constants if self.intrinsic else 0
-        )
+        spare = 1 if self.fuses_products else 2
+        spare += self.intrinsic.constants if self.intrinsic else 0
         sizes = dict.fromkeys((axis.name for axis in self.spatial), 1)
         if vector == column:
             most = 8 if row else (self.arch.vector_registers - spare) // 2
